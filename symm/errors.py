@@ -1,0 +1,30 @@
+"""Every failure that is not a bad argument. Bad arguments raise `ValueError` or `TypeError`."""
+
+
+class SymmError(RuntimeError):
+    """The root of the library's failures."""
+
+
+class DriverError(SymmError):
+    """An NVIDIA library is missing or unusable, or one of its calls failed."""
+
+    def __init__(self, message: str, *, call: str | None = None, code: int | None = None) -> None:
+        super().__init__(message)
+        self.call = call
+        self.code = code
+
+
+class OutOfMemoryError(SymmError):
+    """No memory is left, even after the pool gave back all that it could."""
+
+
+class RendezvousError(SymmError):
+    """A collective set-up step failed on every rank. The group stays usable."""
+
+
+class BrokenGroupError(SymmError):
+    """A wait expired or a peer died. Pending outputs are undefined and the group cannot be used again."""
+
+
+class FallbackWarning(RuntimeWarning):
+    """A feature is missing or failed, and a slower or narrower mechanism took its place."""
