@@ -1,0 +1,108 @@
+"""Fetch and read what the profiles are made from: NVIDIA's headers, libcudart and driver stubs."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from elftools.elf.elffile import ELFFile
+
+# Toolkit: release of its runtime wheel, which holds the headers and libcudart.
+RUNTIMES = {
+    "12.0": "12.0.146",
+    "12.1": "12.1.105",
+    "12.2": "12.2.140",
+    "12.3": "12.3.101",
+    "12.4": "12.4.127",
+    "12.5": "12.5.82",
+    "12.6": "12.6.77",
+    "12.8": "12.8.90",
+    "12.9": "12.9.79",
+    "13.0": "13.0.96",
+    "13.1": "13.1.80",
+    "13.2": "13.2.75",
+}
+# Toolkit: release of conda-forge's package with the stub libcuda.so. None was to be had for 12.3.
+STUBS = {**{name: release for name, release in RUNTIMES.items() if name != "12.3"}, "12.0": "12.0.107"}
+STUB_PACKAGE = "cuda-driver-dev_linux-64"
+
+
+@dataclass(frozen=True, order=True)
+class Typedef:
+    name: str
+    version: int
+    suffix: str  # "", or "_ptsz" or "_ptds" for the per-thread variants
+
+
+def runtime_package(toolkit: str) -> str:
+    return "nvidia-cuda-runtime-cu12" if toolkit.startswith("12.") else "nvidia-cuda-runtime"
+
+
+def elf_exports(path: Path) -> frozenset[str]:
+    with path.open("rb") as file:
+        symbols = ELFFile(file).get_section_by_name(".dynsym").iter_symbols()
+        return frozenset(
+            s.name for s in symbols if s["st_shndx"] != "SHN_UNDEF" and s["st_info"]["type"] == "STT_FUNC"
+        )
+
+
+class Sources:
+    """The pinned packages, downloaded into `folder` when first needed."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def stub_exports(self, toolkit: str) -> frozenset[str]:
+        """The stub's functions, less the debugger's, which are no part of the driver API."""
+        release = STUBS[toolkit]
+        stub = self.folder / f"stub-{release}.so"
+        if not stub.exists():
+            if not shutil.which("micromamba"):
+                sys.exit("The driver stubs come from conda-forge: put micromamba on PATH.")
+            # Naming the file spares the solver, which wants a `cuda-version` that not every mirror has.
+            search = ["micromamba", "search", "--json", "-c", "conda-forge", f"{STUB_PACKAGE}=={release}"]
+            found = json.loads(subprocess.run(search, check=True, stdout=subprocess.PIPE).stdout)
+            url = found["result"]["pkgs"][0]["url"]
+            with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+                prefix = Path(scratch, "prefix")
+                subprocess.run(["micromamba", "create", "-qy", "-p", str(prefix), url], check=True)
+                next(prefix.glob("targets/*/lib/stubs/libcuda.so")).rename(stub)
+        return frozenset(name for name in elf_exports(stub) if re.match(r"cu[A-Z]", name))
+
+    def runtime_exports(self, toolkit: str) -> frozenset[str]:
+        return elf_exports(next(self._runtime(toolkit).rglob("libcudart.so.*")))
+
+    def typedefs(self, toolkit: str) -> frozenset[Typedef]:
+        """Every `PFN_name_vNNNN`, those in the block for NVIDIA's own builds included."""
+        pattern = re.compile(r"\*\s*PFN_(cu\w+?)_v(\d{4,5})(_pt[sd][sz])?\s*\)")
+        return frozenset(
+            Typedef(name, int(version), suffix)
+            for header in self._runtime(toolkit).rglob("cuda*Typedefs.h")
+            for name, version, suffix in pattern.findall(header.read_text())
+        )
+
+    def enum(self, toolkit: str, prefix: str) -> dict[str, int]:
+        """The constants of `cuda.h` that start with `prefix`, under the rest of their names."""
+        header = next(self._runtime(toolkit).rglob("include/cuda.h")).read_text()
+        code = re.sub(r"/\*.*?\*/|//[^\n]*", "", header, flags=re.DOTALL)
+        pairs = re.findall(rf"^\s*{prefix}(\w+)\s*=\s*(\d+)", code, re.MULTILINE)
+        return {name: int(value) for name, value in pairs}
+
+    def _runtime(self, toolkit: str) -> Path:
+        release = RUNTIMES[toolkit]
+        target = self.folder / f"runtime-{release}"
+        if not target.exists():
+            # The profiles describe x86-64, whatever machine makes them.
+            platforms = [f"--platform=manylinux{tag}_x86_64" for tag in ("1", "2014", "_2_28")]
+            install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--only-binary=:all:"]
+            with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+                staged = Path(scratch, "wheel")
+                pin = f"{runtime_package(toolkit)}=={release}"
+                subprocess.run([*install, *platforms, "--target", str(staged), pin], check=True)
+                staged.rename(target)
+        return target
