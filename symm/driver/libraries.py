@@ -1,6 +1,7 @@
 """Opening NVIDIA's shared libraries, always locally, and saying which file was opened."""
 
 import ctypes
+import importlib
 import os
 from typing import Any
 
@@ -28,7 +29,8 @@ def open_override(variable: str) -> ctypes.CDLL | None:
 
 def find(name: str) -> ctypes.CDLL | None:
     """A toolkit library ("cudart", "nvrtc") that is already loaded, in a wheel or on the system."""
-    from cuda import pathfinder  # slow to import, and most runs never need it
+    # Slow to import, and most runs never need it.
+    pathfinder = importlib.import_module("cuda.pathfinder")
 
     try:
         path = pathfinder.load_nvidia_dynamic_lib(name).abs_path

@@ -17,7 +17,7 @@ _NOT_THE_DRIVER = (
     "Take its folder out of LD_LIBRARY_PATH, or set SYMM_LIBCUDA to the installed driver's libcuda.so.1."
 )
 _REMEDIES = {
-    abi.CUDA_ERROR_STUB_LIBRARY: f"This file is the toolkit's stub, which is only for linking. {_NOT_THE_DRIVER}",
+    abi.CUDA_ERROR_STUB_LIBRARY: f"This is the toolkit's stub, only for linking. {_NOT_THE_DRIVER}",
     abi.CUDA_ERROR_NO_DEVICE: f"Check CUDA_VISIBLE_DEVICES, and that a container was given a GPU. {_NO_GPU}",
     abi.CUDA_ERROR_SYSTEM_NOT_READY: "Check that NVIDIA's Fabric Manager is running and matches the driver.",
     abi.CUDA_ERROR_SYSTEM_DRIVER_MISMATCH: (
@@ -45,7 +45,7 @@ class EntryPoint:
 
 
 class Driver:
-    """An initialised driver. Each row of the table is a method that raises `DriverError` unless it succeeds."""
+    """An initialised driver. Each row of the table is a method that raises `DriverError` on failure."""
 
     def __init__(
         self, path: str, version: int, simulated: bool, entry_points: Mapping[str, EntryPoint]
