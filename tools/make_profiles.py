@@ -17,7 +17,7 @@ from nvidia_sources import RUNTIMES, STUB_PACKAGE, STUBS, Sources, Typedef, runt
 
 DATA = Path(__file__).resolve().parents[1] / "symm" / "shim" / "data"
 FORMAT = 1
-NEWEST = list(RUNTIMES)[-1]
+OLDEST, *_, NEWEST = RUNTIMES
 
 # Release, CUDA version and newest PTX version, from NVIDIA's release notes.
 DRIVERS = [
@@ -146,7 +146,11 @@ def generate(sources: Sources) -> dict[str, str]:
     attributes.pop("MAX", None)  # the end of the enum, not an attribute
     return {
         "versions.json": document(drivers=drivers, toolkits=toolkits),
-        "constants.json": document(error_codes=sources.enum(NEWEST, "CUDA_ERROR_"), attributes=attributes),
+        "constants.json": document(
+            error_codes=sources.enum(NEWEST, "CUDA_ERROR_"),
+            attributes=attributes,
+            renames=sources.renames(OLDEST),
+        ),
         "driver-symbols.tsv": table("export, look-up name, look-up version, first driver", functions),
         "runtime-symbols.tsv": table(
             "export of libcudart, first toolkit, last toolkit (- if still there)", runtime_table(sources)

@@ -93,6 +93,13 @@ class Sources:
         pairs = re.findall(rf"^\s*{prefix}(\w+)\s*=\s*(\d+)", code, re.MULTILINE)
         return {name: int(value) for name, value in pairs}
 
+    def renames(self, toolkit: str) -> dict[str, str]:
+        """The export that a call compiles to, wherever a header maps its name to another."""
+        pattern = re.compile(r"^\s*#\s*define\s+(cu[A-Z]\w+) +(?:__CUDA_API_PT\w+\()?(cu\w+)", re.MULTILINE)
+        headers = sorted(self._runtime(toolkit).rglob("include/cuda*.h"))
+        pairs = (pair for header in headers for pair in pattern.findall(header.read_text()))
+        return {name: export for name, export in sorted(pairs) if export != name}
+
     def _runtime(self, toolkit: str) -> Path:
         release = RUNTIMES[toolkit]
         target = self.folder / f"runtime-{release}"

@@ -20,12 +20,13 @@ __all__ = [
     "driver",
     "drivers",
     "error_codes",
+    "replacement",
     "toolkit",
     "toolkits",
 ]
 
 _DATA = Path(__file__).with_name("data")
-_SUFFIXES = re.compile(r"(_v\d+)?(_ptsz|_ptds)?$")
+_SUFFIXES = re.compile(r"(?:_v([0-9]{1,4}))?(_ptsz|_ptds|)\Z")
 
 _SUCCESS, _INVALID_VALUE = 0, 1
 _FOUND, _SYMBOL_NOT_FOUND, _VERSION_NOT_SUFFICIENT = 0, 1, 2
@@ -131,7 +132,7 @@ def toolkits() -> tuple[Toolkit, ...]:
 
 
 def driver(text: str | int) -> DriverProfile:
-    """The profile for a driver as people write it: `535`, `r535`, `535.104.05`, or by CUDA version, `12.2`."""
+    """A driver as people write it: `535`, `r535`, `535.104.05`, or by its CUDA version, `12.2`."""
     branch = re.fullmatch(r"r?([0-9]{3})(\.[0-9]+){0,2}", str(text).strip().lower())
     cuda_version = _cuda_version(text)
     for profile in drivers():
@@ -154,7 +155,20 @@ def toolkit(text: str | int) -> Toolkit:
 
 def base_name(symbol: str) -> str:
     """The name that look-ups use for an export: `cuStreamWriteValue32` for `cuStreamWriteValue32_v2_ptsz`."""
-    return _SUFFIXES.sub("", symbol)
+    return _parts(symbol)[0]
+
+
+def replacement(symbol: str) -> str | None:
+    """For a legacy export, the one that CUDA 12.0's headers call in its place; for any other name, None.
+
+    A later revision alone does not make an export legacy: 13.0 adds `cuCtxSynchronize_v2`, and its headers
+    still call `cuCtxSynchronize`.
+    """
+    name, revision, stream = _parts(symbol)
+    current: str | None = _document("constants.json")["renames"].get(name)
+    if current is None or (base_name(current) == name and revision >= _parts(current)[1]):
+        return None
+    return current + stream
 
 
 def error_codes() -> dict[str, int]:
@@ -165,6 +179,12 @@ def error_codes() -> dict[str, int]:
 def attributes() -> dict[str, int]:
     """Every `CUdevice_attribute`, by its name without `CU_DEVICE_ATTRIBUTE_`."""
     return dict(_document("constants.json")["attributes"])
+
+
+def _parts(symbol: str) -> tuple[str, int, str]:
+    suffixes = _SUFFIXES.search(symbol)
+    assert suffixes is not None  # the pattern matches the empty end of any name
+    return symbol[: suffixes.start()], int(suffixes[1] or 1), suffixes[2]
 
 
 def _cuda_version(text: str | int) -> int | None:
