@@ -98,7 +98,7 @@ class Sources:
         pattern = re.compile(r"^\s*#\s*define\s+(cu[A-Z]\w+) +(?:__CUDA_API_PT\w+\()?(cu\w+)", re.MULTILINE)
         headers = sorted(self._runtime(toolkit).rglob("include/cuda*.h"))
         pairs = (pair for header in headers for pair in pattern.findall(header.read_text()))
-        return {name: export for name, export in sorted(pairs) if export != name}
+        return {name: export for name, export in sorted(pairs) if export not in (name, f"{name}_ptsz")}
 
     def _runtime(self, toolkit: str) -> Path:
         release = RUNTIMES[toolkit]

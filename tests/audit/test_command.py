@@ -1,0 +1,66 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from symm.cli.audit import audit
+
+
+def run(*arguments):
+    return CliRunner().invoke(audit, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+@pytest.fixture
+def path(library, libcuda):
+    return library(calls=["cuMulticastCreate", "cuGetProcAddress_v2"], links=[libcuda()])
+
+
+def test_the_exit_status_is_the_verdict(path):
+    options = [[], ["--driver", "r530"], ["--driver", "12.0"], ["--driver", "525.105.17", "--lazy"]]
+    assert [run(path, *option).exit_code for option in options] == [0, 0, 1, 0]
+
+
+def test_the_text_gives_the_floor_its_cause_and_the_blind_spots(path):
+    lines = run(path, "--driver", 525).output.splitlines()
+    assert lines[2:4] == ["Oldest driver: 530", "  cuMulticastCreate, in libuser.so"]
+    assert "Files that make look-ups: libuser.so" in lines
+    assert "Not seen:" in lines
+    assert lines[-1] == "It cannot load on driver 525."
+
+
+def test_json(path):
+    result = run(path, "--driver", 525, "--json")
+    report = json.loads(result.output)
+    assert (result.exit_code, report["format"], report["loads"]) == (1, 1, False)
+    assert report["driver"]["decided_by"] == [{"file": "libuser.so", "name": "cuMulticastCreate"}]
+    need = {"name": "cuMulticastCreate", "binding": "lazy", "required": True, "oldest": "530"}
+    assert need in report["files"][0]["driver_needs"]
+
+
+def test_a_wheel_with_no_binary_says_so(wheel):
+    result = run(wheel({"demo/__init__.py": b""}))
+    assert (result.exit_code, result.output.splitlines()[-1]) == (
+        0,
+        "There is no shared library or program to audit.",
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--driver", "470"], "525 (12.0)"),
+        (["--toolkit", "12.7"], "12.6, 12.8"),
+        ([], "neither ELF nor a zip file"),
+    ],
+)
+def test_bad_input_is_not_mistaken_for_a_verdict(arguments, message):
+    result = run(__file__, *arguments)
+    assert result.exit_code == 2
+    assert message in result.output
+
+
+def test_pyelftools_is_imported_only_to_audit():
+    code = "import sys, symm.cli.audit; sys.exit('elftools' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
