@@ -1,0 +1,119 @@
+/* Memory: what stands behind an address, and the addresses themselves. */
+#ifndef SYMM_MODEL_ALLOCATIONS_H
+#define SYMM_MODEL_ALLOCATIONS_H
+
+#include "model.h"
+
+#include <stdatomic.h>
+#include <sys/mman.h>
+
+#define GRANULARITY ((size_t)2 << 20)
+#define ROUND_UP(size, unit) (((size) + (unit) - 1) / (unit) * (unit))
+
+#pragma GCC visibility push(hidden)
+
+/* vault.c: descriptors kept outside the program's own table. */
+typedef struct Vault Vault;
+typedef struct {
+    int32_t process, thread, descriptor;
+} Locker;
+bool vault_create(size_t size, Vault **vault, Locker *locker, void **mapping);
+void vault_close(Vault *vault, Locker locker);
+int locker_open(Locker locker); /* from any process of this user; -1 if it has gone */
+
+/* memory.c: one physical allocation or multicast object. It is a memfd: a header, then the bytes. */
+typedef enum { MEMORY_PLAIN = 1, MEMORY_VIRTUAL, MEMORY_MULTICAST } MemoryKind;
+
+typedef struct {
+    uint64_t magic, serial, size;
+    uint32_t kind, handle_types;
+    int32_t physical; /* -1: host memory */
+    CUmemAllocationProp properties;
+    uint32_t team_size;
+    _Atomic uint64_t team; /* a bit for each physical device added to a multicast object */
+} Header;
+
+typedef struct Binding Binding;
+typedef struct {
+    Header *header; /* the start of a private mapping of the whole file */
+    size_t size, length;
+    int references; /* handles, mappings and bindings */
+    int handles;
+    CUmemGenericAllocationHandle handle;
+    bool imported;
+    Vault *vault; /* NULL where no descriptor is kept */
+    Locker locker;
+    Binding *bindings;
+} Memory;
+
+/* What fits in an IPC handle or a fabric handle, and leads another process to a Memory. */
+typedef struct {
+    uint64_t magic, serial;
+    Locker locker;
+} Ticket;
+
+CUresult memory_create(MemoryKind kind, int physical, size_t size, unsigned handle_types, Memory **memory);
+CUresult memory_import(int descriptor, Memory **memory);
+CUresult memory_redeem(const void *ticket, Memory **memory);
+void memory_ticket(const Memory *memory, void *ticket, size_t size);
+bool memory_alias(const Memory *memory, size_t offset, size_t size, CUdeviceptr address, int protection);
+void memory_release(Memory *memory);
+size_t memory_used(CUdevice device);
+void fill_fresh(void *start, size_t size);
+
+/* addresses.c: the device address space. */
+typedef struct {
+    CUdeviceptr start;
+    size_t size;
+    bool reserved; /* by cuMemAddressReserve, not by an allocation */
+} Span;
+Span *span_take(size_t size, size_t alignment, CUdeviceptr hint);
+Span *span_at(CUdeviceptr address);
+void span_give_back(Span *span);
+void addresses_clear(CUdeviceptr start, size_t size);
+
+/* regions.c: ranges of addresses with memory behind them. */
+typedef enum { REGION_DEVICE, REGION_IPC, REGION_MAPPING, REGION_HOST, REGION_REGISTERED } RegionKind;
+
+typedef struct {
+    RegionKind kind;
+    CUdeviceptr start;
+    size_t size, offset;
+    uint64_t id;
+    Context *context; /* NULL for a mapping, which belongs to the process */
+    Memory *memory;   /* NULL for host memory */
+    unsigned flags;
+    int opens;
+    bool synchronous;
+    uint64_t readers, writers; /* of a mapping: a bit for each ordinal */
+} Region;
+extern Table regions;
+Region *region_add(RegionKind kind, CUdeviceptr start, size_t size, Context *context, Memory *memory);
+CUresult region_place(RegionKind kind, size_t size, Context *context, Memory *memory, CUdeviceptr *start);
+Region *region_at(CUdeviceptr address);
+bool regions_overlap(CUdeviceptr start, size_t size);
+bool region_on_host(const Region *region);
+bool range_accessible(CUdeviceptr start, size_t size, CUdevice device, bool write);
+void region_remove(Region *region);
+
+/* alloc.c */
+CUresult region_free(RegionKind kind, CUdeviceptr address); /* first waits for the work of its context */
+
+/* handles.c */
+CUresult vmm_supported(void);
+CUresult handle_types_check(unsigned long long types);
+CUmemGenericAllocationHandle handle_open(Memory *memory); /* takes over one reference */
+Memory *handle_find(CUmemGenericAllocationHandle handle);
+
+/* mapping.c */
+int mapping_protection(const Region *region);
+
+/* multicast.c */
+CUresult multicast_await_team(CUmemGenericAllocationHandle handle, Memory **object);
+bool multicast_project(const Region *region);
+bool multicast_bound(const Region *region, CUdeviceptr start, size_t size);
+void multicast_unbind_all(Memory *object);
+
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,116 @@
+/* Devices, their identities and the paths between them. */
+#include "model.h"
+
+CUresult device_check(CUdevice device) {
+    return device >= 0 && device < settings.devices ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUdevice device_ordinal(int physical) {
+    for (CUdevice device = 0; device < settings.devices; device++)
+        if (settings.physical[device] == physical)
+            return device;
+    return -1;
+}
+
+bool devices_connected(int physical, int other) {
+    return !(settings.no_peer[physical] >> other & 1);
+}
+
+/* The index comes first, so that a short prefix in CUDA_VISIBLE_DEVICES is unique. */
+void device_uuid(int physical, CUuuid *uuid) {
+    memcpy(uuid->bytes, "?symm-simulated.", sizeof uuid->bytes);
+    uuid->bytes[0] = (char)physical;
+}
+
+API cuDeviceGetCount(int *count) {
+    ENTER();
+    VALID(count);
+    *count = settings.devices;
+    return CUDA_SUCCESS;
+}
+
+API cuDeviceGet(CUdevice *device, int ordinal) {
+    ENTER();
+    VALID(device);
+    TRY(device_check(ordinal));
+    *device = ordinal;
+    return CUDA_SUCCESS;
+}
+
+API cuDeviceGetName(char *name, int length, CUdevice device) {
+    ENTER();
+    VALID(name && length > 0);
+    TRY(device_check(device));
+    snprintf(name, (size_t)length, "%s", "NVIDIA H100 80GB HBM3 (simulated)");
+    return CUDA_SUCCESS;
+}
+
+API cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
+    ENTER();
+    VALID(uuid);
+    TRY(device_check(device));
+    device_uuid(settings.physical[device], uuid);
+    return CUDA_SUCCESS;
+}
+ALIAS(cuDeviceGetUuid, cuDeviceGetUuid_v2, (CUuuid *, CUdevice));
+
+API cuDeviceGetPCIBusId(char *text, int length, CUdevice device) {
+    ENTER();
+    VALID(text && length > 0);
+    TRY(device_check(device));
+    int bus = attribute_value(device, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID);
+    VALID(snprintf(text, (size_t)length, "0000:%02X:00.0", bus) < length);
+    return CUDA_SUCCESS;
+}
+
+API cuDeviceTotalMem_v2(size_t *bytes, CUdevice device) {
+    ENTER();
+    VALID(bytes);
+    TRY(device_check(device));
+    *bytes = settings.memory;
+    return CUDA_SUCCESS;
+}
+
+API cuDeviceComputeCapability(int *major, int *minor, CUdevice device) {
+    ENTER();
+    VALID(major && minor);
+    TRY(device_check(device));
+    *major = attribute_value(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+    *minor = attribute_value(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    return CUDA_SUCCESS;
+}
+
+static bool peers(CUdevice device, CUdevice other) {
+    return device != other && devices_connected(settings.physical[device], settings.physical[other]);
+}
+
+API cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer) {
+    ENTER();
+    VALID(can);
+    TRY(device_check(device));
+    TRY(device_check(peer));
+    *can = peers(device, peer);
+    return CUDA_SUCCESS;
+}
+
+API cuCtxEnablePeerAccess(CUcontext handle, unsigned flags) {
+    ENTER();
+    Context *context, *peer = context_find(handle);
+    TRY(context_current(&context));
+    VALID(flags == 0);
+    REQUIRE(peer && peer->alive, CUDA_ERROR_INVALID_CONTEXT);
+    REQUIRE(peers(context->device, peer->device), CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+    REQUIRE(!table_get(&context->peers, HANDLE(handle)), CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
+    table_put(&context->peers, HANDLE(handle), peer);
+    return CUDA_SUCCESS;
+}
+
+API cuCtxDisablePeerAccess(CUcontext handle) {
+    ENTER();
+    Context *context;
+    TRY(context_current(&context));
+    REQUIRE(context_find(handle), CUDA_ERROR_INVALID_CONTEXT);
+    REQUIRE(table_get(&context->peers, HANDLE(handle)), CUDA_ERROR_PEER_ACCESS_NOT_ENABLED);
+    table_remove(&context->peers, HANDLE(handle));
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,95 @@
+/* Pinned and registered host memory. Devices see it at its host address. */
+#include "allocations.h"
+#include "streams.h"
+
+enum { ALLOC_FLAGS = 0x7, REGISTER_FLAGS = 0xf, DEVICE_MAP = 0x2 };
+
+static CUresult host_alloc(void **pointer, size_t size, unsigned flags) {
+    ENTER();
+    Context *context;
+    TRY(context_current(&context));
+    TRY(capture_forbids_unsafe_call());
+    VALID(pointer && !(flags & ~ALLOC_FLAGS));
+    *pointer = NULL;
+    if (!size)
+        return CUDA_SUCCESS;
+    void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    REQUIRE(start != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
+    /* A registration is left here only by a program that unmapped its memory without unregistering it. */
+    while (regions_overlap(HANDLE(start), size))
+        region_remove(table_floor(&regions, HANDLE(start) + size - 1));
+    fill_fresh(start, size);
+    region_add(REGION_HOST, HANDLE(start), size, context, NULL)->flags = flags;
+    *pointer = start;
+    return CUDA_SUCCESS;
+}
+
+API cuMemHostAlloc(void **pointer, size_t size, unsigned flags) {
+    return host_alloc(pointer, size, flags);
+}
+
+API cuMemAllocHost_v2(void **pointer, size_t size) {
+    return host_alloc(pointer, size, 0);
+}
+
+API cuMemFreeHost(void *pointer) {
+    ENTER();
+    if (!pointer)
+        return CUDA_SUCCESS;
+    TRY(capture_forbids_unsafe_call());
+    return region_free(REGION_HOST, HANDLE(pointer));
+}
+
+static bool mapped(CUdeviceptr start, size_t size) {
+    size_t lead = start % (size_t)sysconf(_SC_PAGESIZE);
+    return msync(POINTER(start - lead), size + lead, MS_ASYNC) == 0;
+}
+
+API cuMemHostRegister_v2(void *pointer, size_t size, unsigned flags) {
+    ENTER();
+    Context *context;
+    TRY(context_current(&context));
+    TRY(capture_forbids_unsafe_call());
+    CUdeviceptr start = HANDLE(pointer);
+    VALID(start && size && start + size > start && !(flags & ~REGISTER_FLAGS) && !span_at(start));
+    const Region *region = region_at(start);
+    VALID(!region || region->kind == REGION_REGISTERED);
+    REQUIRE(!regions_overlap(start, size), CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
+    VALID(mapped(start, size));
+    region_add(REGION_REGISTERED, start, size, context, NULL)->flags = flags;
+    return CUDA_SUCCESS;
+}
+
+API cuMemHostUnregister(void *pointer) {
+    ENTER();
+    VALID(pointer);
+    TRY(capture_forbids_unsafe_call());
+    REQUIRE(region_at(HANDLE(pointer)), CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
+    return region_free(REGION_REGISTERED, HANDLE(pointer));
+}
+
+static CUresult host_region(void *pointer, const Region **region) {
+    Context *context;
+    TRY(context_current(&context));
+    *region = region_at(HANDLE(pointer));
+    VALID(*region && region_on_host(*region));
+    return CUDA_SUCCESS;
+}
+
+API cuMemHostGetDevicePointer_v2(CUdeviceptr *address, void *pointer, unsigned flags) {
+    ENTER();
+    const Region *region;
+    TRY(host_region(pointer, &region));
+    VALID(address && !flags);
+    *address = HANDLE(pointer);
+    return CUDA_SUCCESS;
+}
+
+API cuMemHostGetFlags(unsigned *flags, void *pointer) {
+    ENTER();
+    const Region *region;
+    TRY(host_region(pointer, &region));
+    VALID(flags);
+    *flags = region->flags | DEVICE_MAP;
+    return CUDA_SUCCESS;
+}

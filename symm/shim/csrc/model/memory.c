@@ -1,0 +1,126 @@
+/* Physical memory: made here or imported, counted against the device, and shown at addresses. */
+#include "allocations.h"
+
+#include <sys/stat.h>
+#include <time.h>
+
+#define MAGIC 0x316d69736d6d7973ULL /* "symmsim1" */
+#define HEADER_SIZE ((size_t)65536) /* a whole number of pages everywhere */
+
+static size_t used[MAX_DEVICES];
+
+size_t memory_used(CUdevice device) {
+    return used[settings.physical[device]];
+}
+
+void fill_fresh(void *start, size_t size) {
+    if (settings.dirty > 0)
+        memset(start, settings.dirty, size);
+}
+
+static size_t file_length(unsigned kind, size_t size) {
+    return HEADER_SIZE + (kind == MEMORY_MULTICAST ? 0 : ROUND_UP(size, HEADER_SIZE));
+}
+
+/* Tells this memory from any other that had, or will have, the same process and descriptor numbers. */
+static uint64_t next_serial(void) {
+    static uint64_t last;
+    if (!last) {
+        struct timespec now;
+        clock_gettime(CLOCK_REALTIME, &now);
+        last = ((uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec) ^ (uint64_t)getpid() << 40;
+    }
+    return ++last;
+}
+
+CUresult memory_create(MemoryKind kind, int physical, size_t size, unsigned handle_types, Memory **created) {
+    REQUIRE(size < SIZE_MAX / 4, CUDA_ERROR_OUT_OF_MEMORY);
+    REQUIRE(physical < 0 || size <= settings.memory - used[physical], CUDA_ERROR_OUT_OF_MEMORY);
+    Memory memory = {.size = size, .length = file_length(kind, size), .references = 1};
+    void *mapping;
+    REQUIRE(vault_create(memory.length, &memory.vault, &memory.locker, &mapping), CUDA_ERROR_OUT_OF_MEMORY);
+    memory.header = mapping;
+    *memory.header = (Header){.magic = MAGIC,
+                              .serial = next_serial(),
+                              .size = size,
+                              .kind = kind,
+                              .handle_types = handle_types,
+                              .physical = physical};
+    if (kind != MEMORY_MULTICAST)
+        fill_fresh((char *)mapping + HEADER_SIZE, size);
+    if (physical >= 0)
+        used[physical] += size;
+    if (kind != MEMORY_PLAIN)
+        ledger_add(kind == MEMORY_VIRTUAL ? LIVE_PHYSICAL_MEMORY : LIVE_MULTICAST_OBJECT, size);
+    *created = memcpy(allocate(sizeof memory), &memory, sizeof memory);
+    return CUDA_SUCCESS;
+}
+
+/* The mapping keeps the file alive, so the descriptor is not needed afterwards. */
+CUresult memory_import(int descriptor, Memory **imported) {
+    Header header;
+    struct stat status;
+    VALID(fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode));
+    VALID(pread(descriptor, &header, sizeof header, 0) == (ssize_t)sizeof header && header.magic == MAGIC);
+    VALID(header.size < SIZE_MAX / 4 && header.physical >= -1 && header.physical < MAX_DEVICES);
+    Memory memory = {.size = header.size, .references = 1, .imported = true};
+    memory.length = file_length(header.kind, header.size);
+    VALID((size_t)status.st_size == memory.length);
+    memory.header = mmap(NULL, memory.length, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    REQUIRE(memory.header != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
+    if (header.kind == MEMORY_MULTICAST)
+        ledger_add(LIVE_MULTICAST_OBJECT, memory.size);
+    *imported = memcpy(allocate(sizeof memory), &memory, sizeof memory);
+    return CUDA_SUCCESS;
+}
+
+void memory_ticket(const Memory *memory, void *bytes, size_t size) {
+    Ticket ticket;
+    memset(&ticket, 0, sizeof ticket);
+    ticket.magic = MAGIC;
+    ticket.serial = memory->header->serial;
+    ticket.locker = memory->locker;
+    memcpy(memset(bytes, 0, size), &ticket, sizeof ticket);
+}
+
+CUresult memory_redeem(const void *bytes, Memory **memory) {
+    Ticket ticket;
+    memcpy(&ticket, bytes, sizeof ticket);
+    VALID(ticket.magic == MAGIC);
+    int descriptor = locker_open(ticket.locker);
+    VALID(descriptor >= 0);
+    CUresult result = memory_import(descriptor, memory);
+    close(descriptor);
+    TRY(result);
+    if ((*memory)->header->serial == ticket.serial)
+        return CUDA_SUCCESS;
+    memory_release(*memory);
+    return CUDA_ERROR_INVALID_VALUE;
+}
+
+/* mremap with an old size of zero makes a second mapping of the same pages, with no descriptor. */
+bool memory_alias(const Memory *memory, size_t offset, size_t size, CUdeviceptr address, int protection) {
+    char *source = (char *)memory->header + HEADER_SIZE + offset;
+    size = ROUND_UP(size, HEADER_SIZE);
+    return mremap(source, 0, size, MREMAP_MAYMOVE | MREMAP_FIXED, POINTER(address)) != MAP_FAILED &&
+           mprotect(POINTER(address), size, protection) == 0;
+}
+
+void memory_release(Memory *memory) {
+    if (--memory->references)
+        return;
+    const Header *header = memory->header;
+    if (header->kind == MEMORY_MULTICAST) {
+        multicast_unbind_all(memory);
+        ledger_remove(LIVE_MULTICAST_OBJECT, memory->size);
+    } else if (!memory->imported) {
+        if (header->physical >= 0)
+            used[header->physical] -= memory->size;
+        if (header->kind == MEMORY_VIRTUAL)
+            ledger_remove(LIVE_PHYSICAL_MEMORY, memory->size);
+    }
+    munmap(memory->header, memory->length);
+    if (memory->vault)
+        vault_close(memory->vault, memory->locker);
+    free(memory);
+}

@@ -1,0 +1,140 @@
+/* The simulated machine, as the environment describes it. */
+#include "model.h"
+
+#include <errno.h>
+#include <limits.h>
+
+Settings settings;
+
+static const char *setting(const char *name) {
+    const char *rank = getenv("RANK"), *text = NULL;
+    char own[96];
+    if (rank && snprintf(own, sizeof own, "%s_RANK%s", name, rank) < (int)sizeof own)
+        text = getenv(own);
+    if (!text)
+        text = getenv(name);
+    return text && *text ? text : NULL;
+}
+
+static bool refuse(const char *name, const char *expected) {
+    fprintf(stderr, "symm: the simulated driver cannot use %s=%s: give %s\n", name, setting(name), expected);
+    return false;
+}
+
+static bool scan(const char **text, long *value) {
+    char *end;
+    errno = 0;
+    *value = strtol(*text, &end, strncmp(*text, "0x", 2) ? 10 : 16);
+    bool found = end != *text && errno == 0;
+    *text = end;
+    return found;
+}
+
+/* Leaves the default in `value` where the variable is not set. */
+static bool number(const char *name, long low, long high, long *value) {
+    const char *text = setting(name);
+    if (!text || (scan(&text, value) && !*text && *value >= low && *value <= high))
+        return true;
+    char expected[80];
+    snprintf(expected, sizeof expected, "a whole number from %ld to %ld", low, high);
+    return refuse(name, expected);
+}
+
+static bool pairs(const char *name, char separator, bool (*take)(long, long), const char *expected) {
+    for (const char *text = setting(name); text && *text; text += *text == ',') {
+        long first, second;
+        if (!scan(&text, &first) || *text++ != separator || !scan(&text, &second) ||
+            (*text && *text != ',') || !take(first, second))
+            return refuse(name, expected);
+    }
+    return true;
+}
+
+static bool disconnect(long first, long second) {
+    if (first < 0 || second < 0 || first >= MAX_DEVICES || second >= MAX_DEVICES || first == second)
+        return false;
+    settings.no_peer[first] |= 1ULL << second;
+    settings.no_peer[second] |= 1ULL << first;
+    return true;
+}
+
+static bool address_order(void) {
+    const char *text = setting("SYMM_SIM_ADDRESS_ORDER");
+    settings.descending = text && !strcmp(text, "descending");
+    return !text || settings.descending || !strcmp(text, "ascending") ||
+           refuse("SYMM_SIM_ADDRESS_ORDER", "ascending or descending");
+}
+
+/* The one GPU whose UUID starts with `text`, or -1. */
+static long by_uuid(const char *text, size_t length) {
+    long found = -1;
+    for (int gpu = 0; gpu < settings.gpus; gpu++) {
+        CUuuid uuid;
+        device_uuid(gpu, &uuid);
+        char name[48] = "GPU-", *end = name + 4;
+        for (int i = 0; i < 16; i++)
+            end +=
+                sprintf(end, i == 4 || i == 6 || i == 8 || i == 10 ? "-%02x" : "%02x", uuid.bytes[i] & 255);
+        if (!strncmp(name, text, length)) {
+            if (found >= 0)
+                return -1;
+            found = gpu;
+        }
+    }
+    return found;
+}
+
+/* As on the real driver, the list ends at its first invalid entry, and a repeated one is an error. */
+static CUresult choose_visible(void) {
+    const char *text = getenv("CUDA_VISIBLE_DEVICES");
+    for (; !text && settings.devices < settings.gpus; settings.devices++)
+        settings.physical[settings.devices] = settings.devices;
+    while (text && *text) {
+        size_t length = strcspn(text, ",");
+        const char *digits = text;
+        long gpu;
+        if (!strncmp(text, "GPU-", 4))
+            gpu = by_uuid(text, length);
+        else if (!scan(&digits, &gpu))
+            break;
+        if (gpu < 0 || gpu >= settings.gpus)
+            break;
+        REQUIRE(device_ordinal((int)gpu) < 0, CUDA_ERROR_INVALID_DEVICE);
+        settings.physical[settings.devices++] = (int)gpu;
+        text += length + (text[length] == ',');
+    }
+    return settings.devices ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+/* The newest PTX that each driver compiles, times ten. */
+static long newest_ptx(int version) {
+    int major = version / 1000, minor = version % 1000 / 10;
+    if (major == 12)
+        return 80 + minor - (minor >= 6);
+    return (major - 4) * 10 + minor;
+}
+
+bool settings_version(int *version) {
+    long value = 12060;
+    if (!number("SYMM_SIM_VERSION", 1000, 99990, &value))
+        return false;
+    *version = (int)value;
+    return true;
+}
+
+CUresult settings_read(void) {
+    VALID(settings_version(&settings.version));
+    long gpus = 1, memory = 80L << 30, dirty = -1, ptx = newest_ptx(settings.version), fabric = 0;
+    VALID(number("SYMM_SIM_GPUS", 0, MAX_DEVICES, &gpus) && number("SYMM_SIM_MEMORY", 0, LONG_MAX, &memory) &&
+          number("SYMM_SIM_DIRTY", 0, 255, &dirty) && number("SYMM_SIM_MAX_PTX", 0, 999, &ptx) &&
+          number("SYMM_SIM_FABRIC", 0, 1, &fabric) && address_order());
+    VALID(
+        pairs("SYMM_SIM_ATTRIBUTES", ':', attribute_override, "attribute:value pairs, such as 102:0,132:1"));
+    VALID(pairs("SYMM_SIM_NO_PEER", '-', disconnect, "pairs of different GPUs, such as 0-1,2-3"));
+    settings.gpus = (int)gpus;
+    settings.memory = (size_t)memory;
+    settings.dirty = (int)dirty;
+    settings.max_ptx = (int)ptx;
+    settings.fabric = fabric;
+    return choose_visible();
+}
