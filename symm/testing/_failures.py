@@ -1,0 +1,53 @@
+"""What went wrong in a launch, and how it reads."""
+
+import signal
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["raised", "crashed", "hung", "interrupted"]
+
+
+@dataclass(frozen=True)
+class RankFailure:
+    """One rank's part in a failure. An "interrupted" rank was ended because another had failed."""
+
+    kind: Kind
+    summary: str
+    traceback: str
+    output: str
+
+
+class RankError(AssertionError):
+    """Ranks raised, crashed or hung, or a fault rule never fired. `failures` is keyed by rank."""
+
+    def __init__(self, message: str, failures: Mapping[int, RankFailure] | None = None) -> None:
+        super().__init__(message)
+        self.failures = dict(failures or {})
+
+
+def describe_exit(code: int | None) -> str:
+    """`code` is as `subprocess` has it, or None where the fork server went and took the answer with it."""
+    if code is None:
+        return "was lost with the fork server"
+    if code >= 0:
+        return f"exited with status {code}"
+    names = {each.value: each.name for each in signal.Signals}
+    return f"was killed by {names.get(-code, f'signal {-code}')}"
+
+
+def report(failures: Mapping[int, RankFailure], outputs: Mapping[int, str]) -> RankError:
+    """Causes come first, then the ranks that they held up, then what the other ranks printed."""
+    ranks = sorted(failures, key=lambda rank: (failures[rank].kind == "interrupted", rank))
+    parts = ["\n".join(f"rank {rank} of {len(outputs)} {failures[rank].summary}" for rank in ranks)]
+    for rank in [*ranks, *(rank for rank in outputs if rank not in failures)]:
+        if rank in failures and failures[rank].traceback:
+            parts.append(_section(f"rank {rank}: {failures[rank].kind}", failures[rank].traceback))
+        if outputs[rank]:
+            parts.append(_section(f"rank {rank}: output", outputs[rank]))
+    return RankError("\n\n".join(parts), failures)
+
+
+def _section(title: str, text: str) -> str:
+    return f"--- {title} ---\n{textwrap.indent(text.rstrip(), '  ')}"

@@ -1,0 +1,260 @@
+"""Starting ranks, running calls in them, and judging what came back."""
+
+import contextlib
+import os
+import pickle
+import select
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self
+
+from symm.testing import _servers, _transfer, _worker
+from symm.testing._failures import Kind, RankError, RankFailure, describe_exit, report
+from symm.testing._process import Process
+
+if TYPE_CHECKING:
+    from symm.shim import Machine
+
+MAX_RANKS = 64
+# After one rank fails, the others get this long to give their own account. It is more than the 2 s in which
+# the library names a dead peer.
+_GRACE_SECONDS = 3.0
+# For joining the group and for exiting, so that a short `timeout` is about the call alone.
+_HOUSEKEEPING_SECONDS = 60.0
+_SIGNAL_SECONDS = 10.0
+
+# Told of each launch's machine. The pytest plugin listens, to say what every test ran on.
+observers: list[Callable[["Machine | None"], None]] = []
+
+
+class Ranks:
+    """Live ranks that share a gloo WORLD group, for as long as the `with` block lasts.
+
+    `machine` puts them over a stand-in driver, and `env` adds to their environment. `timeout` is for each
+    call, in seconds. A rank in `may_die` may crash or be killed: its results are None from then on. `preload`
+    names modules to import before the fork. `full_exit` ends ranks with the interpreter's whole, slow
+    shutdown. A fault rule that never fired raises on leaving the block, unless `allow_unfired`.
+    """
+
+    def __init__(
+        self,
+        ranks: int,
+        *,
+        machine: "Machine | None" = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float = 60,
+        may_die: Iterable[int] = (),
+        preload: Sequence[str] = (),
+        full_exit: bool = False,
+        allow_unfired: bool = False,
+    ) -> None:
+        if type(ranks) is not int or not 1 <= ranks <= MAX_RANKS:
+            raise ValueError(f"ranks must be a whole number from 1 to {MAX_RANKS}; got {ranks!r}")
+        for name, value in (env or {}).items():
+            if not (isinstance(name, str) and isinstance(value, str)):
+                raise TypeError(f"env maps strings to strings; got {name!r}: {value!r}")
+        if isinstance(preload, str):
+            raise TypeError(f"preload is a list of module names; did you mean [{preload!r}]?")
+        self.world_size = ranks
+        self._machine = machine
+        self._env = dict(env or {})
+        self._timeout = _checked_timeout(timeout)
+        self._may_die = self._checked_ranks("may_die", may_die)
+        self._preload = preload
+        # The stand-in writes a trace's last record from a library destructor.
+        self._full_exit = full_exit or (machine is not None and machine.trace is not None)
+        self._allow_unfired = allow_unfired
+        self._processes: list[Process] = []
+        self._cleanup = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        if self._processes:
+            raise RuntimeError("These ranks are already running.")
+        try:
+            self._start()
+        except BaseException:
+            self._cleanup.close()
+            raise
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        with self._cleanup:
+            if error is not None or not self._processes:
+                return
+            # Only now may any rank go: an early exit would close the gloo sockets that its peers still use.
+            for process in self._processes:
+                process.send(_worker.EXIT)
+            self._collect(self._processes, max(self._timeout, _HOUSEKEEPING_SECONDS), exiting=True)
+            if self._run is not None and not self._allow_unfired and (rules := self._run.unfired()):
+                raise RankError(f"These rules never fired, so they tested nothing: {'; '.join(rules)}")
+
+    def call(
+        self,
+        fn: Callable[..., Any],
+        /,
+        *args: object,
+        on: Iterable[int] | None = None,
+        timeout: float | None = None,
+    ) -> list[Any]:
+        """Run `fn(rank, *args)` on all ranks at once, or on those in `on`; return results in that order.
+
+        A `RankError` leaves the ranks usable if each of them returned or raised. Otherwise all are ended.
+        """
+        chosen = range(self.world_size) if on is None else self._checked_ranks("on", on)
+        seconds = self._timeout if timeout is None else _checked_timeout(timeout)
+        if not self._processes:
+            raise RuntimeError(
+                "These ranks are not running: a failure ended them, or this is outside `with`."
+            )
+        message = _pack(fn, args)
+        processes = [self._processes[rank] for rank in chosen]
+        for process in processes:
+            process.send(message)
+        self._collect(processes, seconds)
+        return [pickle.loads(each.reply.value) if each.reply else None for each in processes]
+
+    def _checked_ranks(self, name: str, ranks: Iterable[int]) -> list[int]:
+        listed = list(ranks) if isinstance(ranks, Iterable) else [None]
+        if any(type(rank) is not int or not 0 <= rank < self.world_size for rank in listed):
+            raise ValueError(f"{name} is a list of ranks from 0 to {self.world_size - 1}; got {ranks!r}")
+        if len(set(listed)) < len(listed):
+            raise ValueError(f"{name} names a rank twice: {ranks!r}")
+        return listed
+
+    def _start(self) -> None:
+        enter = self._cleanup.enter_context
+        run = self._run = None if self._machine is None else enter(self._machine.start())
+        for observer in observers:
+            observer(self._machine)
+        size = str(self.world_size)
+        environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", **(run.env if run else {}), **self._env}
+        environment |= {"WORLD_SIZE": size, "LOCAL_WORLD_SIZE": size}
+        server = enter(_servers.borrow(environment, run.startup_env if run else {}, self._preload))
+        folder = enter(tempfile.TemporaryDirectory(prefix="symm-ranks-", ignore_cleanup_errors=True))
+        self._cleanup.callback(self._end)
+        for rank in range(self.world_size):
+            process = Process(server, folder, rank)
+            self._processes.append(process)
+            setup = _worker.Setup(
+                rank=rank,
+                world_size=self.world_size,
+                environment=environment | {"RANK": str(rank), "LOCAL_RANK": str(rank)},
+                directory=os.getcwd(),
+                path=sys.path,
+                store_file=os.path.join(folder, "store"),
+                stack_file=process.stack_file,
+                full_exit=self._full_exit,
+            )
+            process.send(pickle.dumps(setup))
+        self._collect(self._processes, max(self._timeout, _HOUSEKEEPING_SECONDS))
+
+    def _end(self) -> None:
+        processes, self._processes = self._processes, []
+        try:
+            for process in processes:
+                process.kill()
+            _wait(processes, lambda: all(each.dead for each in processes), _SIGNAL_SECONDS)
+        finally:
+            for process in processes:
+                process.close()
+
+    def _collect(self, busy: list[Process], seconds: float, *, exiting: bool = False) -> None:
+        """Wait for `busy` to answer (or to exit), and raise unless all went well."""
+        everyone = self._processes
+
+        def crashed(process: Process) -> bool:
+            expected = process.rank in self._may_die or (exiting and process.exit_code == 0)
+            return process.dead and (process.exit_code is None or not expected)
+
+        def running() -> list[Process]:
+            return [each for each in busy if not each.dead and each.reply is None]
+
+        def unusual() -> dict[int, _worker.Reply]:
+            return {each.rank: each.reply for each in busy if each.reply and each.reply.kind != "returned"}
+
+        def trouble() -> bool:
+            return bool(unusual()) or any(map(crashed, everyone))
+
+        timed_out = not _wait(everyone, lambda: not running() or trouble(), seconds)
+        if not timed_out:
+            _wait(everyone, lambda: not running(), _GRACE_SECONDS)
+
+        # Settled before the stacks are taken: a rank that finishes during the dump was still too late.
+        stuck, replies = running(), unusual()
+        found: dict[int, tuple[Kind, str, str]] = {}
+        for process in filter(crashed, everyone):
+            summary = describe_exit(process.exit_code) + (" while exiting" if exiting else "")
+            found[process.rank] = ("crashed", summary, process.stack())
+        fatal = bool(found or stuck)
+        for rank, reply in replies.items():
+            if reply.kind == "raised":
+                found[rank] = ("raised", reply.summary, reply.traceback)
+        if stuck and (found or timed_out):
+            for process in stuck:
+                process.request_stack()
+            _wait(stuck, lambda: all(each.stopped or each.dead for each in stuck), _SIGNAL_SECONDS)
+            for process in stuck:
+                if timed_out:
+                    summary = f"hung: still {'exiting' if exiting else 'running'} after {seconds:g} s"
+                    found[process.rank] = ("hung", summary, process.stack())
+                else:
+                    found[process.rank] = ("interrupted", "was still running, and was ended", process.stack())
+
+        outputs = {each.rank: each.new_output() for each in everyone}
+        if fatal:
+            self._end()
+        if found:
+            raise report({rank: RankFailure(*found[rank], outputs[rank]) for rank in found}, outputs)
+        for rank, output in outputs.items():
+            for line in output.splitlines():
+                print(f"[rank {rank}] {line}")
+        for reply in replies.values():
+            import pytest  # a rank can only have skipped if it is installed
+
+            (pytest.skip if reply.kind == "skipped" else pytest.xfail)(reply.summary)
+
+
+def launch(fn: Callable[..., Any], ranks: int, *, args: Sequence[object] = (), **options: Any) -> list[Any]:
+    """Run `fn(rank, *args)` in new ranks and return their results. `options` are those of `Ranks`."""
+    with Ranks(ranks, **options) as running:
+        return running.call(fn, *args)
+
+
+def _checked_timeout(timeout: float) -> float:
+    if not isinstance(timeout, (int, float)) or not timeout > 0:
+        raise ValueError(f"timeout is a number of seconds above 0; got {timeout!r}")
+    return timeout
+
+
+def _pack(fn: Callable[..., Any], args: Sequence[object]) -> bytes:
+    if not callable(fn):
+        raise TypeError(f"The ranks need a function to run; got {fn!r}")
+    try:
+        return _transfer.pack((fn, args))
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise TypeError(
+            f"Cannot send {fn!r} and its arguments to the ranks: {error}. "
+            "Use a function defined at the top level of a file, and arguments that pickle."
+        ) from None
+
+
+def _wait(processes: Sequence[Process], done: Callable[[], bool], seconds: float) -> bool:
+    """Take in news of `processes` until `done()`. False if the time ran out first."""
+    deadline = time.monotonic() + seconds
+    while True:
+        for process in processes:
+            process.update()
+        if done():
+            return True
+        if (left := deadline - time.monotonic()) <= 0:
+            return False
+        poller = select.poll()
+        for process in processes:
+            for descriptor in () if process.dead else process.descriptors():
+                poller.register(descriptor, select.POLLIN)
+        poller.poll(min(left, 3600) * 1000)

@@ -1,0 +1,124 @@
+"""The launcher's fork servers: one for each environment that a process must have from its start."""
+
+import atexit
+import contextlib
+import os
+import select
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+
+from symm.errors import SymmError
+from symm.testing._server import READY
+
+_KEPT = 6  # each holds a few hundred MB
+_START_SECONDS = 300
+# Read by the dynamic linker, the interpreter or a sanitizer before any code of ours runs.
+_STARTUP_PREFIXES = ("LD_", "PYTHON", "ASAN_", "LSAN_", "TSAN_", "UBSAN_")
+# Imported by test modules, and slow enough to be worth having before the fork if the launcher uses them.
+_COMMON = ("pytest", "hypothesis", "hypothesis.strategies", "hypothesis.stateful", "symm.shim", "symm.driver")
+
+
+class Server:
+    def __init__(self, environment: Mapping[str, str], preload: Sequence[str]) -> None:
+        self.users = 0
+        self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        modules = [*(name for name in _COMMON if name in sys.modules), *preload]
+        program = (
+            f"import sys; sys.path[:] = {[str(entry) for entry in sys.path]!r}\n"
+            f"from symm.testing._server import main; main({theirs.fileno()}, {os.getpid()}, {modules!r})"
+        )
+        with theirs, tempfile.TemporaryFile() as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-u", "-c", program],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C goes to the launcher alone, which ends the ranks in order
+            )
+            theirs.close()
+            try:
+                poller = select.poll()
+                poller.register(self._control, select.POLLIN)
+                if not poller.poll(_START_SECONDS * 1000) or self._control.recv(16) != READY:
+                    log.seek(0)
+                    said = log.read().decode(errors="replace")
+                    raise SymmError(
+                        f"The fork server, which imports torch for the ranks, did not start:\n{said}"
+                    )
+            except BaseException:
+                self._process.kill()
+                self.close()
+                raise
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def fork(self, folder: str, descriptors: Sequence[int]) -> None:
+        socket.send_fds(self._control, [os.fsencode(folder)], descriptors)
+
+    def close(self) -> None:
+        self._control.close()
+        try:
+            self._process.wait(10)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+    def disown(self) -> None:
+        self._control.close()
+        self._process.returncode = 0  # not this process's child, so not its to wait for
+
+
+_lock = threading.Lock()
+_servers: dict[object, Server] = {}  # least recently used first
+
+
+@contextlib.contextmanager
+def borrow(
+    environment: Mapping[str, str], startup_env: Mapping[str, str], preload: Sequence[str]
+) -> Iterator[Server]:
+    """A server whose ranks can take on `environment`. It is not dropped while it is borrowed."""
+    startup = {
+        name: value
+        for name, value in environment.items()
+        if name in startup_env or name.startswith(_STARTUP_PREFIXES)
+    }
+    key = (frozenset(startup.items()), tuple(preload))
+    with _lock:
+        server = _servers.pop(key, None)
+        if server is not None and not server.alive:
+            server.close()
+            server = None
+        server = _servers[key] = server or Server({**os.environ, **startup}, preload)
+        server.users += 1
+        idle = [name for name, each in _servers.items() if not each.users]
+        for name in idle[: max(0, len(_servers) - _KEPT)]:
+            _servers.pop(name).close()
+    try:
+        yield server
+    finally:
+        with _lock:
+            server.users -= 1
+
+
+@atexit.register
+def _close_all() -> None:
+    while _servers:
+        _servers.popitem()[1].close()
+
+
+def _forget_all() -> None:
+    global _lock
+    _lock = threading.Lock()
+    while _servers:
+        _servers.popitem()[1].disown()
+
+
+os.register_at_fork(after_in_child=_forget_all)

@@ -1,0 +1,64 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest_plugins = ["pytester"]
+
+# Seeded, and free of anything that depends on how fast the machine is.
+settings.register_profile(
+    "quick",
+    max_examples=50,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    print_blob=True,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--driver-dependent",
+        action="store_true",
+        help="only the tests that --symm-driver changes, for every driver of a session after the first",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for line in (
+        "gpu: needs a real GPU; deselected without --symm-real",
+        "host: does not depend on the driver, so one run serves every driver",
+        "toolkit: needs NVIDIA's headers or NVRTC, from the folder that SYMM_TEST_TOOLKIT_DIR names",
+    ):
+        config.addinivalue_line("markers", line)
+
+
+def _follows_the_driver_option(item: pytest.Item) -> bool:
+    if item.get_closest_marker("host"):
+        return False
+    marks = [mark.kwargs for mark in item.iter_markers("symm")]
+    return not any(mark.get("driver") or mark.get("shim") is False for mark in marks)
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    real, dependent = config.getoption("symm_real"), config.getoption("driver_dependent")
+    kept, dropped = [], []
+    for item in items:
+        wanted = real or not item.get_closest_marker("gpu")
+        (kept if wanted and (not dependent or _follows_the_driver_option(item)) else dropped).append(item)
+    items[:] = kept
+    config.hook.pytest_deselected(items=dropped)
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("toolkit") and not os.environ.get("SYMM_TEST_TOOLKIT_DIR"):
+        pytest.skip("SYMM_TEST_TOOLKIT_DIR is not set; `ci/nox` installs a toolkit and sets it")
+
+
+@pytest.fixture(scope="session")
+def toolkit_dir() -> Path:
+    """A `pip install --target` folder with one toolkit's runtime and NVRTC wheels."""
+    return Path(os.environ["SYMM_TEST_TOOLKIT_DIR"])
