@@ -149,3 +149,9 @@ def test_a_member_is_never_held_in_memory(needs_530, wheel):
         assert tracemalloc.get_traced_memory()[1] < 8 << 20
     finally:
         tracemalloc.stop()
+
+
+def test_a_member_with_no_name_is_passed_over(needs_530, wheel):
+    path = wheel({"a.so": needs_530, "?nameless": b""})
+    path.write_bytes(path.read_bytes().replace(b"?nameless", b"\0nameless"))
+    assert audit(path).driver.oldest == "530"

@@ -113,7 +113,9 @@ def _from_folder(folder: Path, progress: Progress) -> Contents:
 def _from_wheel(path: Path, file: IO[bytes], progress: Progress) -> Contents:
     contents = Contents()
     with zipfile.ZipFile(file) as wheel:
-        members = sorted((m for m in wheel.infolist() if not m.is_dir()), key=lambda m: m.filename)
+        # Not ZipInfo.is_dir, which fails on an empty name.
+        members = [member for member in wheel.infolist() if not member.filename.endswith("/")]
+        members.sort(key=lambda member: member.filename)
         _check_members(path, members)
         done, total = 0, sum(member.file_size for member in members)
         for member in members:
