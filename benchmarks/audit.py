@@ -29,7 +29,7 @@ def output(*command: object) -> str:
 def run_audit(wheel: Path) -> tuple[dict, float, int]:
     """The report, the seconds that it took and the peak resident bytes."""
     start = time.perf_counter()
-    command = [sys.executable, "-c", "from symm.cli.audit import audit; audit()", wheel, "--json"]
+    command = [sys.executable, "-m", "symm", "audit", wheel, "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         text = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)

@@ -5,11 +5,11 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from symm.cli.audit import audit
+from symm.cli import main
 
 
 def run(*arguments):
-    return CliRunner().invoke(audit, [str(argument) for argument in arguments], catch_exceptions=False)
+    return CliRunner().invoke(main, ["audit", *map(str, arguments)], catch_exceptions=False)
 
 
 @pytest.fixture
