@@ -16,6 +16,7 @@ import selectors
 import shutil
 import signal
 import socket
+import weakref
 from dataclasses import dataclass
 
 from symm.testing import _worker
@@ -151,6 +152,9 @@ def main(control_descriptor: int, launcher: int, preload: list[str]) -> None:
     control = socket.socket(fileno=control_descriptor)
     for name in ("torch", "torch.distributed", *preload):
         importlib.import_module(name)
+    # torch unregisters its operators at exit, which would be most of the cost of ending a rank.
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        finalizer.atexit = False
     gc.freeze()  # else each rank's first collection copies every page that holds one of torch's objects
     server = _Server(control, launcher)
     control.send(READY)
