@@ -1,0 +1,164 @@
+"""Puts a machine together: its libraries, the variables that lead to them, and the engine's config."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from symm.errors import SymmError
+from symm.shim import cache, front, profiles, real, settings, standins
+from symm.shim.rules import Row
+from symm.shim.standins import DRIVER, NVML, RUNTIME, StandIn
+
+if TYPE_CHECKING:
+    from symm.shim.machine import Machine
+
+MODEL, REAL, STUB = range(3)  # `enum mode` in engine.h
+_LIBCUDA, _LIBNVML = "libcuda.so.1", "libnvidia-ml.so.1"
+_STUB_LIBRARY = 34
+
+
+class Assembly:
+    """A further stand-in needs a row in `standins`, a model in `csrc/`, and a call of `add_front` here."""
+
+    def __init__(self, machine: "Machine") -> None:
+        self.machine = machine
+        self.plan = machine.plan
+        self.rows: list[Row] = []
+        self.env = {"SYMM_SHIM_ENGINE": str(front.engine())}
+        self.startup_env: dict[str, str] = {}
+        self._folders: list[Path] = []
+        self._exports: dict[StandIn, frozenset[str]] = {}
+
+        self._add_driver()
+        self._add_nvml()
+        if machine.toolkit:
+            self._add_runtime(profiles.toolkit(machine.toolkit))
+        if any(setting.key in settings.HOST_FAULTS for setting in self.plan.settings):
+            self._add_host_faults()
+        self.env |= settings.environment(self.plan.settings)
+        self.startup_env["LD_LIBRARY_PATH"] = ":".join([*map(str, self._folders), *real.library_path()])
+        for rule in self.plan.rules:
+            self.rows += rule.rows(self._exports.get(standins.owner(rule.function), ()))
+        if machine.trace:
+            self.rows.append(("trace", str(machine.trace)))
+
+    def add_front(
+        self,
+        stand_in: StandIn,
+        soname: str,
+        exports: Iterable[str],
+        mode: int,
+        backend: Path | None,
+        *,
+        markers: tuple[str, ...] = (),
+        link_name: str = "present",
+        versioned: bool = False,
+    ) -> Path:
+        """Links a front for `exports`, less the hidden ones, whose calls go to `backend`."""
+        self._exports[stand_in] = shown = frozenset(exports) - self._hidden(stand_in, exports)
+        code = _STUB_LIBRARY if mode == STUB else stand_in.not_supported
+        self.rows.append(("library", soname, mode, code, str(backend or "")))
+        return front.build(soname, shown, markers=markers, link_name=link_name, versioned=versioned)
+
+    def _hidden(self, stand_in: StandIn, exports: Iterable[str]) -> set[str]:
+        patterns = [pattern for pattern in self.plan.hide if standins.owner(pattern) is stand_in]
+        return {symbol for pattern in patterns for symbol in standins.matching(pattern, exports)}
+
+    def _add_driver(self) -> None:
+        state, link_name = self.plan.get("library"), self.plan.get("link_name") or "present"
+        # Over a real driver, the newest profile only serves to name a pointer that is not an export.
+        profile = self.machine.profile or profiles.drivers()[-1]
+        if state == "absent":
+            self._append(
+                "LD_AUDIT", cache.library("absent", "symm-absent.so", ["-nostdlib"], instrumented=False)
+            )
+            return
+        if state == "empty":
+            path = front.empty(_LIBCUDA, link_name)
+        elif state == "stub":
+            path = self.add_front(DRIVER, _LIBCUDA, profile.exports, STUB, None, link_name=link_name)
+        elif self.machine.real:
+            path = self._add_real_driver(link_name)
+        else:
+            model = model_library("model", "libcuda")
+            markers = ("symm_simulated_driver",)
+            path = self.add_front(
+                DRIVER, _LIBCUDA, profile.exports, MODEL, model, markers=markers, link_name=link_name
+            )
+        self._folders.append(path.parent)
+        # Triton asks ldconfig before it reads LD_LIBRARY_PATH, when it links its helper.
+        self.env["TRITON_LIBCUDA_PATH"] = str(path.parent)
+        if os.environ.get("SYMM_LIBCUDA"):
+            self.env["SYMM_LIBCUDA"] = str(path)
+
+        if self.machine.profile:
+            refuses = self.plan.get("refuse_newer") or int(profile.refuses_newer)
+            self.rows.append(("driver", profile.cuda_version, refuses))
+        for name, variants in profile.lookups.items():
+            self.rows += [("variant", name, v.version, int(v.per_thread), v.symbol) for v in variants]
+        if not self.machine.real:
+            self.env["SYMM_SIM_VERSION"] = str(profile.cuda_version)
+            self.env["SYMM_SIM_GPUS"] = str(self.machine.gpus)
+            self.env["SYMM_SIM_MAX_PTX"] = str(profile.max_ptx)
+            self.env["SYMM_SIM_KERNEL_MODULE"] = profile.release
+
+    def _add_real_driver(self, link_name: str) -> Path:
+        path = real.find(_LIBCUDA, "SYMM_LIBCUDA")
+        exports = present = real.exports(path, DRIVER.prefix)
+        if "cuGetProcAddress_v2" not in exports:
+            raise SymmError(f"{path} has no cuGetProcAddress_v2. --real needs driver 525 or later.")
+        hidden = self._hidden(DRIVER, exports)
+        if profile := self.machine.profile:
+            exports &= profile.exports
+            hidden |= {symbol for symbol in present if profiles.base_name(symbol) not in profile.lookups}
+        self.rows += [("hidden", symbol) for symbol in sorted(hidden)]
+        # The engine takes the last row that applies, so those for every rank go first.
+        overrides = settings.attribute_overrides(self.plan.settings)
+        for rank in sorted(overrides, key=lambda rank: rank is not None):
+            self.rows += [
+                ("attribute", -1 if rank is None else rank, *row) for row in overrides[rank].items()
+            ]
+        return self.add_front(DRIVER, _LIBCUDA, exports, REAL, path, link_name=link_name)
+
+    def _add_nvml(self) -> None:
+        patterns = (*self.plan.hide, *(rule.function for rule in self.plan.rules))
+        if not self.machine.real:
+            path = self.add_front(
+                NVML, _LIBNVML, NVML.symbols(), MODEL, model_library("nvml", "libnvidia-ml")
+            )
+        elif any(standins.owner(pattern) is NVML for pattern in patterns):
+            backend = real.find(_LIBNVML)
+            path = self.add_front(NVML, _LIBNVML, real.exports(backend, NVML.prefix), REAL, backend)
+        else:
+            return
+        self._folders.append(path.parent)
+
+    def _add_runtime(self, toolkit: profiles.Toolkit) -> None:
+        model = model_library("runtime", "libcudart")
+        path = self.add_front(
+            RUNTIME, toolkit.soname, toolkit.exports & RUNTIME.symbols(), MODEL, model, versioned=True
+        )
+        self.env["SYMM_LIBCUDART"] = str(path)
+        self.env["SYMM_SIM_RUNTIME"] = str(toolkit.version)
+        # Not by default: a CUDA build of torch links the whole of libcudart, and would not import.
+        if self.plan.get("runtime_on_path") == "1":
+            self._folders.append(path.parent)
+
+    def _add_host_faults(self) -> None:
+        path = cache.library("host", "libsymm-host.so", ["-fvisibility=hidden", "-ldl"], instrumented=False)
+        # LD_PRELOAD splits at spaces, and LD_LIBRARY_PATH does not.
+        if " " in str(path):
+            self._folders.append(path.parent)
+            path = Path(path.name)
+        self._append("LD_PRELOAD", path)
+
+    def _append(self, variable: str, path: Path) -> None:
+        # Last, because a sanitizer's runtime has to come first.
+        earlier = [item for item in os.environ.get(variable, "").split(":") if item and item != str(path)]
+        self.startup_env[variable] = ":".join([*earlier, str(path)])
+
+
+def model_library(part: str, stem: str) -> Path:
+    """The behaviour behind a front. Host faults spare libraries whose names end like this one's."""
+    return cache.library(part, f"{stem}-model.so", ["-ldl"])

@@ -1,0 +1,105 @@
+"""Compiles the stand-ins on first use, into a private cache that is keyed by content."""
+
+import fcntl
+import hashlib
+import os
+import shlex
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from symm.errors import SymmError
+
+SOURCES = Path(__file__).with_name("csrc")
+_FLAGS = ("-std=gnu11", "-O1", "-fno-strict-aliasing", "-shared", "-fPIC", "-pthread")
+
+
+def root() -> Path:
+    """The cache's folder. Its libraries run inside the user's programs, so only the user may write it."""
+    if chosen := os.environ.get("SYMM_CACHE_DIR"):
+        base = Path(chosen)
+    else:
+        base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "symm"
+    folder = base.absolute() / "shim"
+    remedy = "Set SYMM_CACHE_DIR to a folder of your own."
+    if set(str(folder)) & set(":;$\t\n"):
+        raise SymmError(
+            f"the cache {str(folder)!r} has a character that a library path cannot hold. {remedy}"
+        )
+    try:
+        base.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        status = folder.stat()
+    except OSError as error:
+        raise SymmError(f"cannot make the cache {folder}: {error.strerror}. {remedy}") from None
+    if status.st_uid != os.geteuid():
+        raise SymmError(f"the cache {folder} belongs to another user. {remedy}")
+    if status.st_mode & 0o022:
+        raise SymmError(f"other users can write the cache {folder}. Delete it, or set SYMM_CACHE_DIR.")
+    return folder
+
+
+def entry(name: str, inputs: Sequence[str | bytes], fill: Callable[[Path], None]) -> Path:
+    """The folder that `fill` makes from `inputs`. It appears whole or not at all, and is made once."""
+    digest = hashlib.sha256()
+    for part in (os.uname().machine, os.confstr("CS_GNU_LIBC_VERSION") or "", *inputs):
+        data = os.fsencode(part)
+        digest.update(b"%d:%b" % (len(data), data))
+    folder = root() / f"{name}-{digest.hexdigest()[:20]}"
+    if folder.is_dir():
+        return folder
+
+    import shutil
+
+    lock_path, scratch = folder.with_name(f"{folder.name}.lock"), folder.with_name(f"{folder.name}.partial")
+    try:
+        with open(lock_path, "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not folder.is_dir():
+                shutil.rmtree(scratch, ignore_errors=True)  # Left by a build that was killed.
+                scratch.mkdir(mode=0o700)
+                try:
+                    fill(scratch)
+                    scratch.rename(folder)
+                finally:
+                    shutil.rmtree(scratch, ignore_errors=True)
+            # Safe only now: whoever locks a new file of this name finds the folder there.
+            lock_path.unlink(missing_ok=True)
+    except OSError as error:
+        raise SymmError(f"cannot write the cache {folder.parent}: {error}. Check SYMM_CACHE_DIR.") from None
+    return folder
+
+
+def library(part: str, filename: str, flags: Sequence[str] = (), *, instrumented: bool = True) -> Path:
+    """The shared library that is built from `csrc/<part>`. `$SYMM_SHIM_CFLAGS` applies if `instrumented`."""
+    files = sorted(path for path in (SOURCES / part).iterdir() if path.suffix in (".c", ".h", ".S", ".inc"))
+    sources = [str(path) for path in files if path.suffix in (".c", ".S")]
+    options = [*flags, *(shlex.split(os.environ.get("SYMM_SHIM_CFLAGS", "")) if instrumented else ())]
+    inputs = [filename, *compiler(), *_FLAGS, *options]
+    contents = [path.read_bytes() for path in files]
+    folder = entry(part, [*inputs, *contents], lambda into: link(into / filename, [*sources, *options]))
+    return folder / filename
+
+
+def compiler() -> list[str]:
+    return shlex.split(os.environ.get("CC", "")) or ["cc"]
+
+
+def link(output: Path, arguments: Sequence[str]) -> None:
+    import shutil
+    import subprocess
+
+    name, *options = compiler()
+    candidates = [name] if os.environ.get("CC") else [name, "gcc", "clang"]
+    found = next(filter(None, map(shutil.which, candidates)), None)
+    if found is None:
+        raise SymmError(
+            f"the stand-in libraries are compiled on first use, and there is no C compiler (looked for "
+            f"{', '.join(candidates)}). Install gcc or clang, or set CC to one."
+        )
+    command = [found, *options, *_FLAGS, "-o", str(output), *arguments]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise SymmError(
+            f"{found} could not build {output.name}. It needs the C library's headers (libc6-dev or "
+            f"glibc-devel); CC and SYMM_SHIM_CFLAGS choose the compiler and its flags.\n{done.stderr[-4000:]}"
+        )

@@ -1,0 +1,143 @@
+/* The trace: JSON Lines, appended to by every process of the run. Each line is one unbuffered write, so lines
+ * do not interleave and a killed process loses none. trace.py reads it. */
+#include "engine.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#define MAX_NAME 128
+
+static int trace = -1;
+static pthread_mutex_t live_lock = PTHREAD_MUTEX_INITIALIZER;
+static char *last_live;
+
+/* A JSON string or null. Names come from the program, so they may hold anything. */
+struct quoted {
+    char text[6 * MAX_NAME + 3];
+};
+
+static struct quoted quote(const char *name) {
+    if (!name)
+        return (struct quoted){"null"};
+    struct quoted quoted = {"\""};
+    char *out = quoted.text + 1;
+    for (int i = 0; name[i] && i < MAX_NAME; i++) {
+        unsigned char c = (unsigned char)name[i];
+        if (c < ' ' || c > '~' || c == '"' || c == '\\')
+            out += snprintf(out, 7, "\\u%04x", c);
+        else
+            *out++ = (char)c;
+    }
+    *out = '"';
+    return quoted;
+}
+
+struct number {
+    char text[24];
+};
+
+static struct number number_or_null(bool present, long value) {
+    struct number number = {"null"};
+    if (present)
+        snprintf(number.text, sizeof number.text, "%ld", value);
+    return number;
+}
+
+__attribute__((format(printf, 2, 3))) static void emit(const char *event, const char *format, ...) {
+    char *members, *line;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&members, format, arguments);
+    va_end(arguments);
+    long rank = current_rank();
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    if (length >= 0)
+        length =
+            asprintf(&line, "{\"event\":\"%s\",\"pid\":%d,\"thread\":%ld,\"rank\":%s,\"time\":%ld.%06ld%s}\n",
+                     event, getpid(), syscall(SYS_gettid), number_or_null(rank != ANY_RANK, rank).text,
+                     (long)now.tv_sec, now.tv_nsec / 1000, members);
+    if (length < 0)
+        die("out of memory in the stand-in library");
+    ssize_t written;
+    while ((written = write(trace, line, (size_t)length)) < 0 && errno == EINTR)
+        continue;
+    if (written != length)
+        die("cannot write the trace: %s", strerror(written < 0 ? errno : ENOSPC));
+    free(line);
+    free(members);
+}
+
+/* Written at each change, because a process that is killed, or leaves by _exit, cannot write it at the end.
+ */
+static void emit_live_if_changed(void) {
+    pthread_mutex_lock(&live_lock);
+    char *live = ledger_live();
+    if (!last_live || strcmp(live, last_live))
+        emit("live", ",\"live\":%s", live);
+    free(last_live);
+    last_live = live;
+    pthread_mutex_unlock(&live_lock);
+}
+
+void trace_open(void) {
+    if (!config->trace)
+        return;
+    trace = open(config->trace, O_WRONLY | O_APPEND | O_CLOEXEC);
+    if (trace < 0)
+        die("cannot open the trace %s: %s", config->trace, strerror(errno));
+    emit("start", ",\"parent\":%d,\"program\":%s", getppid(), quote(program_invocation_short_name).text);
+}
+
+void trace_forget(void) {
+    if (trace >= 0)
+        close(trace);
+    trace = -1;
+    last_live = NULL;
+    live_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+}
+
+#define CALL_FORMAT ",\"function\":\"%s\",\"symbol\":\"%s\",\"ordinal\":%" PRIu64
+
+void trace_enter(const struct call *call) {
+    if (trace >= 0)
+        emit("enter", CALL_FORMAT, call->entry->function, call->entry->symbol, call->ordinal);
+}
+
+void trace_call(const struct call *call, bool returned) {
+    if (trace < 0)
+        return;
+    emit("call", CALL_FORMAT ",\"result\":%s,\"fault\":%s", call->entry->function, call->entry->symbol,
+         call->ordinal, number_or_null(returned, returned ? (int)call->result : 0).text,
+         quote(call->fault).text);
+    if (call->forwarded)
+        emit_live_if_changed();
+}
+
+void trace_lookup(const struct call *call, const char *name, int version, uint64_t flags, int result,
+                  int status, const char *symbol) {
+    if (trace >= 0)
+        emit("lookup",
+             ",\"ordinal\":%" PRIu64 ",\"name\":%s,\"version\":%d,\"flags\":%" PRIu64
+             ",\"result\":%d,\"status\":%s,\"symbol\":%s",
+             call->ordinal, quote(name).text, version, flags, result,
+             number_or_null(status >= 0, status).text, quote(symbol).text);
+}
+
+/* Every front depends on the engine, so this runs after the exit handlers of the code that calls them. */
+__attribute__((destructor)) static void trace_exit(void) {
+    if (trace < 0)
+        return;
+    char *live = ledger_live();
+    emit("exit", ",\"live\":%s", live);
+    free(live);
+}

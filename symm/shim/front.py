@@ -1,0 +1,81 @@
+"""Links a front: a library with a given soname and export set, all of whose calls go through the engine."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from symm.shim import cache
+from symm.shim.profiles import base_name
+
+_MACROS = cache.SOURCES / "engine" / "front.inc"
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# The engine and its pointers into each front outlive any dlclose.
+_KEEP_LOADED = "-Wl,-z,nodelete"
+
+
+def engine() -> Path:
+    """The library that holds a process's counters, rules and trace, for all of its fronts."""
+    return cache.library("engine", "libsymm-engine.so", ["-fvisibility=hidden", _KEEP_LOADED, "-ldl"])
+
+
+def build(
+    soname: str,
+    exports: Iterable[str],
+    *,
+    markers: Sequence[str] = (),
+    link_name: str = "present",
+    versioned: bool = False,
+) -> Path:
+    """The front, alone in its folder but for the name that `-l` looks for: "present", "absent" or "empty".
+
+    `markers` are extra exports that do nothing. `versioned` gives every symbol the soname as its ELF version.
+    """
+    source = _source(soname, sorted(exports), markers)
+    # The engine has no soname, so the front records its full path.
+    options = [str(engine()), f"-Wl,-soname,{soname}", _KEEP_LOADED]
+    if versioned:
+        options.append("-Wl,--default-symver")
+
+    def fill(folder: Path) -> None:
+        (folder / "front.S").write_text(source)
+        cache.link(folder / soname, [str(folder / "front.S"), *options, "-g0"])
+        (folder / "front.S").unlink()
+        _add_link_name(folder, soname, link_name)
+
+    return cache.entry(_stem(soname), [source, link_name, *options], fill) / soname
+
+
+def empty(soname: str, link_name: str = "present") -> Path:
+    """A file of no bytes under that name, as a container has where the host's library was not mounted."""
+
+    def fill(folder: Path) -> None:
+        (folder / soname).touch()
+        _add_link_name(folder, soname, link_name)
+
+    return cache.entry(_stem(soname), ["empty", soname, link_name], fill) / soname
+
+
+def _source(soname: str, symbols: Sequence[str], markers: Sequence[str]) -> str:
+    for symbol in (*symbols, *markers):
+        if not _IDENTIFIER.fullmatch(symbol):
+            raise ValueError(f"{symbol!r} cannot be exported from {soname}: it is not a C identifier")
+    lines = [_MACROS.read_text(), f"LIBRARY {soname}, {len(symbols)}"]
+    leaders: dict[str, int] = {}
+    for index, symbol in enumerate(symbols):
+        function = base_name(symbol)
+        lines.append(f"ENTRY {index}, {leaders.setdefault(function, index)}, {symbol}, {function}")
+    if not symbols:
+        lines.append(".Lentry0:")
+    return "\n".join([*lines, *(f"MARKER {marker}" for marker in markers), ""])
+
+
+def _stem(soname: str) -> str:
+    return soname.partition(".so")[0]
+
+
+def _add_link_name(folder: Path, soname: str, link_name: str) -> None:
+    path = folder / f"{_stem(soname)}.so"
+    if link_name == "present":
+        path.symlink_to(soname)
+    elif link_name == "empty":
+        path.touch()

@@ -1,0 +1,123 @@
+"""A fault plan: a machine's settings, its hidden symbols and its rules, from TOML or from a mapping."""
+
+import codecs
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from symm.shim import settings, standins, values
+from symm.shim.rules import Rule
+from symm.shim.settings import Setting
+
+VERSION = 1
+MAX_BYTES = 256 * 1024
+MAX_RULES = 256
+MAX_HIDDEN = 1024
+_KEYS = ("version", "machine", "rank", "hide", "fail", "rule")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A checked plan. Make it with `load` or `from_mapping`; `a + b` has both, and `b`'s settings win."""
+
+    settings: tuple[Setting, ...] = ()
+    hide: tuple[str, ...] = ()
+    rules: tuple[Rule, ...] = ()
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """From a TOML file."""
+        import tomllib
+
+        try:
+            with open(path, "rb") as file:
+                data = file.read(MAX_BYTES + 1)
+            if len(data) > MAX_BYTES:
+                raise ValueError(f"it is over the limit of {MAX_BYTES // 1024} KiB")
+            document = tomllib.loads(_decode(data))
+            if not document:
+                raise ValueError("it is empty")
+            return cls.from_mapping(document)
+        except OSError as error:
+            problem = f"cannot read it: {error.strerror}"
+        except RecursionError:
+            problem = "it is nested too deeply"
+        except tomllib.TOMLDecodeError as error:
+            problem = f'not TOML: {error}. Names and versions go in straight quotes, as in driver = "r535".'
+        except ValueError as error:
+            problem = str(error)
+        raise ValueError(f"plan {os.fspath(path)}: {problem}")
+
+    @classmethod
+    def from_mapping(cls, document: Mapping[str, object]) -> Self:
+        """From a mapping that has the TOML's shape."""
+        if (version := document.get("version", VERSION)) not in (VERSION, str(VERSION)):
+            raise ValueError(f"its version is {values.show(version)}, and this symm reads version {VERSION}")
+        for key in document:
+            if key in settings.KINDS:
+                raise ValueError(f"{key} belongs under [machine]")
+            if key not in _KEYS:
+                raise values.unknown("key", key, _KEYS)
+        machine, ranks = _table(document, "machine"), _table(document, "rank")
+        hide, fail, tables = (_items(document, key) for key in ("hide", "fail", "rule"))
+        _check_limits(len(fail) + len(tables), len(hide))
+        for key in ("hide", "fail"):
+            if key in machine:
+                raise ValueError(f"{key} belongs at the top of the file, before [machine]")
+
+        rules = [each if isinstance(each, Rule) else Rule.parse(values.text("fail", each)) for each in fail]
+        for number, table in enumerate(tables, 1):
+            try:
+                if not isinstance(table, Mapping):
+                    raise ValueError("it must be a table. The shorthand goes in the list `fail`")
+                rules.append(Rule.from_table(table))
+            except ValueError as error:
+                raise ValueError(f"[[rule]] {number}: {error}") from None
+        return cls(
+            _last_wins([*settings.read(machine), *settings.read(ranks, "rank.")]),
+            tuple(dict.fromkeys(map(standins.checked, hide))),
+            tuple(rules),
+        )
+
+    def __add__(self, other: "Plan") -> "Plan":
+        hide = tuple(dict.fromkeys(self.hide + other.hide))
+        _check_limits(len(self.rules) + len(other.rules), len(hide))
+        return Plan(_last_wins(self.settings + other.settings), hide, self.rules + other.rules)
+
+    def get(self, key: str) -> str | None:
+        """The value of a setting that holds for every rank."""
+        return next((each.value for each in self.settings if each.name == key), None)
+
+
+def _decode(data: bytes) -> str:
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        # Every valid key and value is ASCII, so a legacy encoding can only have changed a comment.
+        text = data.decode("latin-1")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _table(document: Mapping[str, object], key: str) -> Mapping[str, object]:
+    table = document.get(key, {})
+    if not isinstance(table, Mapping):
+        raise ValueError(f"{key} must be a table, as in [machine] and [rank.1], not {values.show(table)}")
+    return table
+
+
+def _items(document: Mapping[str, object], key: str) -> list[object]:
+    items = document.get(key, [])
+    return list(items) if isinstance(items, Iterable) and not isinstance(items, str | Mapping) else [items]
+
+
+def _check_limits(rules: int, hidden: int) -> None:
+    if rules > MAX_RULES:
+        raise ValueError(f"{rules} rules are over the limit of {MAX_RULES}. A glob or a range covers many.")
+    if hidden > MAX_HIDDEN:
+        raise ValueError(f"{hidden} hidden names are over the limit of {MAX_HIDDEN}. A glob covers many.")
+
+
+def _last_wins(given: Iterable[Setting]) -> tuple[Setting, ...]:
+    return tuple({setting.name: setting for setting in given}.values())

@@ -1,0 +1,120 @@
+"""The libraries that have stand-ins. A row here lets `--hide` and `--fail` name a library's functions."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from fnmatch import translate
+from functools import cache
+from typing import NamedTuple
+
+from symm.shim import profiles, values
+
+
+class StandIn(NamedTuple):
+    prefix: str
+    symbols: Callable[[], frozenset[str]]  # Over all of its versions.
+    error_codes: Callable[[], Mapping[str, int]]
+    error_prefixes: tuple[str, ...]
+    not_supported: int
+
+
+_RUNTIME_SYMBOLS = frozenset(
+    {
+        "cudaDriverGetVersion",
+        "cudaGetDeviceCount",
+        "cudaGetDriverEntryPoint",
+        "cudaGetDriverEntryPoint_ptsz",
+        "cudaGetDriverEntryPointByVersion",
+        "cudaGetDriverEntryPointByVersion_ptsz",
+        "cudaGetErrorName",
+        "cudaRuntimeGetVersion",
+    }
+)
+_RUNTIME_ERRORS = {
+    "InvalidValue": 1,
+    "MemoryAllocation": 2,
+    "InitializationError": 3,
+    "StubLibrary": 34,
+    "InsufficientDriver": 35,
+    "CallRequiresNewerDriver": 36,
+    "NoDevice": 100,
+    "SymbolNotFound": 500,
+    "NotPermitted": 800,
+    "NotSupported": 801,
+    "SystemNotReady": 802,
+    "SystemDriverMismatch": 803,
+    "CompatNotSupportedOnDevice": 804,
+    "Unknown": 999,
+}
+_NVML_SYMBOLS = frozenset(
+    {
+        "nvmlDeviceGetComputeRunningProcesses",
+        "nvmlDeviceGetCount",
+        "nvmlDeviceGetCount_v2",
+        "nvmlDeviceGetCudaComputeCapability",
+        "nvmlDeviceGetGpuFabricInfoV",
+        "nvmlDeviceGetHandleByIndex",
+        "nvmlDeviceGetHandleByIndex_v2",
+        "nvmlDeviceGetHandleByPciBusId_v2",
+        "nvmlDeviceGetIndex",
+        "nvmlDeviceGetNvLinkRemoteDeviceType",
+        "nvmlDeviceGetNvLinkRemotePciInfo_v2",
+        "nvmlDeviceGetUUID",
+        "nvmlErrorString",
+        "nvmlInit",
+        "nvmlInitWithFlags",
+        "nvmlInit_v2",
+        "nvmlShutdown",
+        "nvmlSystemGetCudaDriverVersion",
+        "nvmlSystemGetCudaDriverVersion_v2",
+        "nvmlSystemGetDriverVersion",
+    }
+)
+_NVML_ERRORS = {
+    "UNINITIALIZED": 1,
+    "INVALID_ARGUMENT": 2,
+    "NOT_SUPPORTED": 3,
+    "NO_PERMISSION": 4,
+    "NOT_FOUND": 6,
+    "INSUFFICIENT_SIZE": 7,
+    "DRIVER_NOT_LOADED": 9,
+    "TIMEOUT": 10,
+    "LIBRARY_NOT_FOUND": 12,
+    "FUNCTION_NOT_FOUND": 13,
+    "GPU_IS_LOST": 15,
+    "LIB_RM_VERSION_MISMATCH": 18,
+    "UNKNOWN": 999,
+}
+
+DRIVER = StandIn("cu", lambda: profiles.drivers()[-1].exports, profiles.error_codes, ("CUDA_ERROR_",), 801)
+RUNTIME = StandIn("cuda", lambda: _RUNTIME_SYMBOLS, lambda: _RUNTIME_ERRORS, ("cudaError",), 801)
+NVML = StandIn("nvml", lambda: _NVML_SYMBOLS, lambda: _NVML_ERRORS, ("NVML_ERROR_",), 3)
+
+# A pattern belongs to the first of these whose prefix it has, so `cu*` leaves `cuda*` alone.
+STAND_INS = (RUNTIME, NVML, DRIVER)
+
+# These return a pointer, which the caller would follow if it were an error code.
+RETURN_NO_CODE = frozenset({"cudaGetErrorName", "nvmlErrorString"})
+
+_base_name = cache(profiles.base_name)
+
+
+def owner(pattern: str) -> StandIn:
+    return next((each for each in STAND_INS if pattern.startswith(each.prefix)), DRIVER)
+
+
+def matching(pattern: str, symbols: Iterable[str]) -> list[str]:
+    """The symbols that a name or glob means: `cuFoo` is every variant, and `cuFoo_v2` is that one."""
+    match = re.compile(translate(pattern)).match
+    return sorted(symbol for symbol in symbols if match(symbol) or match(_base_name(symbol)))
+
+
+def checked(value: object) -> str:
+    """A name or glob that means at least one function of some version of a stand-in."""
+    pattern = values.text("a function name", value)
+    if re.fullmatch(r"[A-Za-z0-9_*?\[\]!]{1,100}", pattern) and matching(pattern, owner(pattern).symbols()):
+        return pattern
+    names = {name for each in STAND_INS for symbol in each.symbols() for name in (symbol, _base_name(symbol))}
+    error = values.unknown("function", value, sorted(names))
+    if pattern.startswith("cuda"):
+        raise ValueError(f"{error} Of the runtime, only the entry-point and version calls have stand-ins.")
+    raise error

@@ -1,0 +1,132 @@
+"""Reads a trace: JSON Lines, with a header from here and then the engine's events (csrc/engine/trace.c)."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from symm.errors import SymmError
+
+__all__ = ["Call", "Lookup", "Process", "Trace", "read_trace"]
+
+FORMAT = "symm-trace"
+VERSION = 1
+
+
+class Call(NamedTuple):
+    """One call. The rule `FUNCTION=...,nth=ORDINAL,rank=RANK` selects it in a run that behaves the same."""
+
+    function: str
+    symbol: str
+    ordinal: int  # From 1, among this process's calls of the function.
+    rank: int | None
+    result: int | None  # None if it never returned.
+    fault: str | None  # The effect of the rule that selected it.
+
+
+class Lookup(NamedTuple):
+    """One answered `cuGetProcAddress`. One that a rule failed is among the calls."""
+
+    name: str
+    version: int
+    flags: int
+    ordinal: int
+    rank: int | None
+    result: int
+    status: int | None
+    symbol: str | None
+
+
+@dataclass
+class Process:
+    """A process that called a stand-in. A fork or an exec starts a new one."""
+
+    pid: int
+    program: str
+    rank: int | None  # At its last event.
+    calls: list[Call] = field(default_factory=list)  # In the order in which they began.
+    lookups: list[Lookup] = field(default_factory=list)
+    live: dict[str, dict[str, int]] = field(default_factory=dict)  # After its last call; no empty kinds.
+    exited: bool = False  # False if it was killed, left by `_exit` or is still running.
+
+
+@dataclass
+class Trace:
+    simulated: bool
+    machine: list[str]  # The arguments of `symm run`.
+    processes: list[Process] = field(default_factory=list)
+
+    @property
+    def calls(self) -> list[Call]:
+        return [call for process in self.processes for call in process.calls]
+
+    @property
+    def lookups(self) -> list[Lookup]:
+        return [lookup for process in self.processes for lookup in process.lookups]
+
+
+def begin(path: Path, *, simulated: bool, machine: list[str]) -> None:
+    header = {
+        "event": "run",
+        "format": FORMAT,
+        "version": VERSION,
+        "simulated": simulated,
+        "machine": machine,
+    }
+    try:
+        path.write_text(json.dumps(header) + "\n")
+    except OSError as error:
+        raise SymmError(f"cannot write the trace {path}: {error.strerror}") from None
+
+
+def read_trace(path: str | os.PathLike[str]) -> Trace:
+    """The trace in a file, which may still be growing. `ValueError` if it is not one that this symm reads."""
+    with open(path, "rb") as file:
+        reader = _Reader(_header(file.readline(2**20), path))
+        for number, line in enumerate(file, 2):
+            if not line.endswith(b"\n"):
+                break  # It is being written, or the disk filled.
+            try:
+                reader.add(json.loads(line))
+            except (ValueError, KeyError, TypeError, AttributeError):
+                raise ValueError(f"line {number} of the trace {path} is damaged") from None
+    return reader.trace
+
+
+def _header(line: bytes, path: object) -> Trace:
+    try:
+        header = json.loads(line)
+        version = {FORMAT: header["version"]}[header["format"]]
+        if version == VERSION:
+            return Trace(header["simulated"], header["machine"])
+    except (ValueError, KeyError, TypeError):
+        raise ValueError(f"{path} is not a trace. `symm run --trace FILE` writes one.") from None
+    raise ValueError(f"the trace {path} has version {version}, and this symm reads version {VERSION}")
+
+
+class _Reader:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self._running: dict[int, Process] = {}
+        self._in_flight: dict[tuple[int, str, int], int] = {}
+
+    def add(self, event: dict[str, Any]) -> None:
+        kind, pid = event["event"], event["pid"]
+        if kind == "start":
+            self._running[pid] = Process(pid, event["program"], event["rank"])
+            self.trace.processes.append(self._running[pid])
+        process = self._running[pid]
+        process.rank = event["rank"]
+        if kind in ("enter", "call"):
+            call = Call(*(event[name] for name in Call._fields[:4]), event.get("result"), event.get("fault"))
+            key = (id(process), call.function, call.ordinal)
+            index = self._in_flight.pop(key, len(process.calls))
+            process.calls[index : index + 1] = [call]
+            if kind == "enter":
+                self._in_flight[key] = index
+        elif kind == "lookup":
+            process.lookups.append(Lookup(*(event[name] for name in Lookup._fields)))
+        elif kind in ("live", "exit"):
+            process.live = {name: held for name, held in event["live"].items() if held["count"]}
+            process.exited |= kind == "exit"
