@@ -1,0 +1,13 @@
+cmake_minimum_required(VERSION 3.26)
+project(symm LANGUAGES C)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.SABIModule)
+find_package(Threads REQUIRED)
+
+# Links neither libtorch nor libcuda, so one wheel serves every torch and every CUDA.
+file(GLOB sources CONFIGURE_DEPENDS symm/native/*.c)
+python_add_library(_native MODULE USE_SABI 3.11 WITH_SOABI ${sources})
+set_target_properties(_native PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden)
+target_compile_options(_native PRIVATE -Wall -Wextra -Werror)
+target_link_libraries(_native PRIVATE Threads::Threads)
+install(TARGETS _native DESTINATION symm)

@@ -1,0 +1,120 @@
+/* A group's control block: one memory file that all of its ranks map.
+ *
+ *     Shared (with a Seat for each rank) | doorbells | cells
+ *
+ * The file is sparse, so only the pages in use take memory. Sets of ranks are 64-bit masks. */
+#pragma once
+
+#include "native.h"
+
+#include <pthread.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+
+enum {
+    MAX_RANKS = 64,
+    PAYLOAD_SIZE = 2036,
+    TEXT_SIZE = 1016,
+    VETOES = 8,
+    CELLS = 1 << 20,         /* for each rank */
+    DOORBELL_ROWS = 1 << 16, /* of one word for each rank */
+    DOORBELL_CHANNELS = 8,   /* rows for each tensor */
+};
+
+enum { OP_BARRIER, OP_PUT, OP_WAIT };
+
+#define BIT(rank) (UINT64_C(1) << (rank))
+#define MILLISECOND INT64_C(1000000)
+
+typedef struct {
+    _Atomic uint64_t step;
+    uint32_t size;
+    char bytes[PAYLOAD_SIZE];
+} Post;
+
+typedef struct {
+    _Atomic uint64_t step;
+    char text[TEXT_SIZE];
+} Veto;
+
+typedef struct {
+    alignas(64) _Atomic uint32_t bell; /* futex of this rank's waits */
+    _Atomic uint32_t sleepers;
+    alignas(64) _Atomic uint32_t nudges; /* futex of this rank's housekeeping thread */
+    alignas(64) Post posts[2];
+    Veto vetoes[VETOES];
+    char failure[TEXT_SIZE];
+} Seat;
+
+typedef struct {
+    alignas(64) _Atomic uint64_t verdicts[2];
+    alignas(64) _Atomic uint32_t broken_by; /* rank + 1 */
+    Seat seats[];
+} Shared;
+
+/* A page of pinned memory through which waiting kernels and the watchdog talk. See kernels/wait.cuh. */
+typedef struct {
+    _Atomic uint32_t stop;   /* host to kernel: the group is broken */
+    _Atomic uint32_t failed; /* kernel to host: the fields from `op` on are filled in */
+    _Atomic uint64_t dead;   /* host to kernel */
+    uint32_t op, channel;
+    uint64_t missing, timeout_ms;
+} KernelStatus;
+
+typedef struct {
+    PyObject ob_base;
+    Shared *shared;
+    _Atomic uint32_t *doorbells;
+    _Atomic uint64_t *cells;
+    int fd, rank, world;
+    uint64_t peers;
+    bool spin;      /* every rank can have a core */
+    bool inherited; /* by a forked child */
+    unsigned parity;
+    atomic_flag reported;
+
+    KernelStatus *status; /* set while the watchdog runs */
+    pthread_t watchdog;
+    _Atomic uint32_t stop_watchdog, rows_in_use, tickets;
+} Control;
+
+/* wait.c */
+typedef enum { WAIT_DONE, WAIT_EXPIRED, WAIT_DEAD, WAIT_BROKEN, WAIT_INTERRUPTED } Outcome;
+/* Makes what progress it can, and returns the ranks that it still needs. */
+typedef uint64_t (*Pending)(Control *, void *);
+
+int64_t now_ns(void);
+void futex_sleep(_Atomic uint32_t *word, uint32_t expected, int64_t ns);
+void futex_wake(_Atomic uint32_t *word);
+void ring(Control *self, uint64_t ranks);
+Outcome await_ranks(Control *self, Pending pending, void *state, int64_t timeout_ns, uint64_t *missing);
+
+/* failure.c */
+uint64_t dead_ranks(Control *self, uint64_t among);
+void break_group(Control *self, const char *text);
+void report_wait(Control *self, unsigned op, unsigned channel, uint64_t missing, uint64_t timeout_ms);
+bool is_broken(Control *self);
+PyObject *control_failure(Control *self, PyObject *);
+PyObject *control_fail(Control *self, PyObject *args);
+PyObject *control_dead(Control *self, PyObject *);
+
+/* steps.c */
+PyObject *control_exchange(Control *self, PyObject *args);
+PyObject *control_abort(Control *self, PyObject *args);
+PyObject *control_collect(Control *self, PyObject *);
+PyObject *control_vetoes(Control *self, PyObject *args);
+
+/* cells.c */
+PyObject *control_set_cell(Control *self, PyObject *args);
+PyObject *control_cell(Control *self, PyObject *args);
+PyObject *control_leave(Control *self, PyObject *args);
+PyObject *control_nudge(Control *self, PyObject *args);
+PyObject *control_await_nudge(Control *self, PyObject *args);
+
+/* signals.c */
+PyObject *control_signal(Control *self, PyObject *args);
+
+/* watchdog.c */
+uint32_t doorbell_ticket(Control *self, uint32_t row, uint64_t timeout_ms);
+PyObject *control_watch(Control *self, PyObject *args);
+void stop_watchdog(Control *self);

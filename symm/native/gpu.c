@@ -1,0 +1,135 @@
+/* The two driver calls on the hot path, made through addresses that the loader resolved. */
+#include "control.h"
+
+/* CUstreamBatchMemOpParams, as its wait and write members lay it out. */
+typedef struct {
+    uint32_t operation;
+    uint64_t address;
+    uint64_t value;
+    uint32_t flags;
+    uint64_t unused[2];
+} MemOp;
+_Static_assert(sizeof(MemOp) == 48, "the size of CUstreamBatchMemOpParams");
+
+enum { WAIT_32 = 1, WRITE_32 = 2, WAIT_GEQ = 0, WAIT_AND = 2 };
+
+typedef struct {
+    PyObject ob_base;
+    void *context;
+    int (*get_context)(void **);
+    int (*push_context)(void *);
+    int (*pop_context)(void **);
+    int (*batch)(void *, unsigned, MemOp *, unsigned);
+    int (*launch)(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *,
+                  void **, void **);
+} Gpu;
+
+static PyObject *gpu_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    unsigned long long context, get, push, pop, batch, launch;
+    if (!PyArg_ParseTuple(args, "KKKKKK", &context, &get, &push, &pop, &batch, &launch))
+        return NULL;
+    Gpu *self = (Gpu *)PyType_GenericAlloc(type, 0);
+    if (self) {
+        self->context = POINTER(context);
+        self->get_context = POINTER(get);
+        self->push_context = POINTER(push);
+        self->pop_context = POINTER(pop);
+        self->batch = POINTER(batch);
+        self->launch = POINTER(launch);
+    }
+    return (PyObject *)self;
+}
+
+/* One call with our context current and the GIL released, since a full launch queue blocks it. */
+typedef struct {
+    PyThreadState *thread;
+    bool pushed;
+    int result;
+    const char *name;
+} Call;
+
+static bool begin(Gpu *self, Call *call, const char *name) {
+    void *current = NULL;
+    *call = (Call){.thread = PyEval_SaveThread(), .name = "cuCtxPushCurrent"};
+    if (self->get_context(&current) || current != self->context) {
+        if ((call->result = self->push_context(self->context)))
+            return false;
+        call->pushed = true;
+    }
+    call->name = name;
+    return true;
+}
+
+static PyObject *end(Gpu *self, Call *call) {
+    void *popped;
+    int result = call->pushed ? self->pop_context(&popped) : 0;
+    PyEval_RestoreThread(call->thread);
+    if (call->result)
+        return Py_BuildValue("si", call->name, call->result);
+    return result ? Py_BuildValue("si", "cuCtxPopCurrent", result) : Py_NewRef(Py_None);
+}
+
+/* watchdog.c describes the protocol. Each write is fenced, so it publishes the stream's earlier work. */
+static unsigned barrier_ops(MemOp *ops, uint64_t row, int rank, int world, uint32_t ticket) {
+    unsigned count = 0;
+    ops[count++] = (MemOp){.operation = WRITE_32, .address = row + 4 * rank, .value = ticket};
+    if (rank) {
+        ops[count++] = (MemOp){.operation = WAIT_32, .address = row + 4 * rank, .flags = WAIT_GEQ};
+        return count;
+    }
+    for (int peer = 1; peer < world; peer++)
+        ops[count++] =
+            (MemOp){.operation = WAIT_32, .address = row + 4 * peer, .value = UINT32_MAX, .flags = WAIT_AND};
+    for (int peer = 0; peer < world; peer++)
+        ops[count++] = (MemOp){.operation = WRITE_32, .address = row + 4 * peer};
+    return count;
+}
+
+static PyObject *gpu_barrier(Gpu *self, PyObject *args) {
+    Control *control;
+    unsigned long long stream, doorbells, timeout_ms;
+    unsigned int row;
+    if (!PyArg_ParseTuple(args, "OKKIK", &control, &stream, &doorbells, &row, &timeout_ms))
+        return NULL;
+    if (!self->batch || row >= DOORBELL_ROWS)
+        return PyErr_Format(PyExc_ValueError, "no doorbells in row %u", row);
+    MemOp ops[2 * MAX_RANKS];
+    unsigned count = barrier_ops(ops, doorbells + UINT64_C(4) * row * control->world, control->rank,
+                                 control->world, doorbell_ticket(control, row, timeout_ms));
+    Call call;
+    if (begin(self, &call, "cuStreamBatchMemOp"))
+        call.result = self->batch(POINTER(stream), count, ops, 0);
+    return end(self, &call);
+}
+
+/* Our kernels take one parameter: a struct, whose bytes the caller packs. */
+static PyObject *gpu_launch(Gpu *self, PyObject *args) {
+    unsigned long long function, stream;
+    unsigned int blocks, threads;
+    void *parameter;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "KIIKy#", &function, &blocks, &threads, &stream, &parameter, &size))
+        return NULL;
+    if (!self->launch)
+        return PyErr_Format(PyExc_ValueError, "this driver cannot launch kernels");
+    Call call;
+    if (begin(self, &call, "cuLaunchKernel"))
+        call.result = self->launch(POINTER(function), blocks, 1, 1, threads, 1, 1, 0, POINTER(stream),
+                                   &parameter, NULL);
+    return end(self, &call);
+}
+
+static PyMethodDef methods[] = {
+    {"barrier", METHOD(gpu_barrier), METH_VARARGS, NULL},
+    {"launch", METHOD(gpu_launch), METH_VARARGS, NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_new, gpu_new},
+    {Py_tp_dealloc, free_instance},
+    {Py_tp_methods, methods},
+    {0, NULL},
+};
+
+PyType_Spec gpu_spec = {"symm._native.Gpu", sizeof(Gpu), 0, Py_TPFLAGS_DEFAULT, slots};

@@ -1,0 +1,44 @@
+/* The library's only finalizer. It appends to a list, so it takes no lock, runs no Python code, makes no
+ * driver call and cannot raise, wherever the collector happens to run it. */
+#include "native.h"
+
+#include <structmember.h>
+
+typedef struct {
+    PyObject ob_base;
+    PyObject *drops;
+    PyObject *block;
+} Lease;
+
+static PyObject *lease_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    PyObject *drops, *block;
+    if (!PyArg_ParseTuple(args, "O!O", &PyList_Type, &drops, &block))
+        return NULL;
+    Lease *self = (Lease *)PyType_GenericAlloc(type, 0);
+    if (self) {
+        self->drops = Py_NewRef(drops);
+        self->block = Py_NewRef(block);
+    }
+    return (PyObject *)self;
+}
+
+static void lease_dealloc(Lease *self) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyList_Append(self->drops, self->block); /* Out of memory only loses the block. */
+    Py_DECREF(self->drops);
+    Py_DECREF(self->block);
+    PyErr_Restore(type, value, traceback);
+    free_instance((PyObject *)self);
+}
+
+static PyMemberDef members[] = {{"block", T_OBJECT_EX, offsetof(Lease, block), READONLY, NULL}, {0}};
+
+static PyType_Slot slots[] = {
+    {Py_tp_new, lease_new},
+    {Py_tp_dealloc, lease_dealloc},
+    {Py_tp_members, members},
+    {0, NULL},
+};
+
+PyType_Spec lease_spec = {"symm._native.Lease", sizeof(Lease), 0, Py_TPFLAGS_DEFAULT, slots};
