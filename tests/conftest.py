@@ -4,8 +4,6 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["pytester"]
-
 # Seeded, and free of anything that depends on how fast the machine is.
 settings.register_profile(
     "quick",
@@ -47,8 +45,13 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     real, dependent = config.getoption("symm_real"), config.getoption("driver_dependent")
     kept, dropped = [], []
     for item in items:
-        wanted = real or not item.get_closest_marker("gpu")
-        (kept if wanted and (not dependent or _follows_the_driver_option(item)) else dropped).append(item)
+        if item.get_closest_marker("gpu") and not real:
+            item.user_properties.append(("symm_ran_on", "not run (needs a GPU and --symm-real)"))
+            dropped.append(item)
+        elif dependent and not _follows_the_driver_option(item):
+            dropped.append(item)
+        else:
+            kept.append(item)
     items[:] = kept
     config.hook.pytest_deselected(items=dropped)
 

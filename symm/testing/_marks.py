@@ -12,7 +12,7 @@ import pytest
 if TYPE_CHECKING:
     from symm.shim import Machine
 
-_MACHINE_KEYS = ("driver", "toolkit", "gpus", "hide", "fail", "plan", "trace")
+_MACHINE_KEYS = ("driver", "toolkit", "gpus", "hide", "fail", "plan", "settings", "trace")
 LAUNCH_KEYS = ("env", "timeout", "may_die", "full_exit", "allow_unfired")
 KEYS = ("ranks", *_MACHINE_KEYS, "real", "shim", *LAUNCH_KEYS)
 
@@ -43,7 +43,7 @@ def probe_gpu() -> tuple[bool, str]:
 
 
 def merged(item: pytest.Item) -> dict[str, Any]:
-    """All of the test's `symm` marks as one. The closest wins, but `hide`, `fail` and `env` add up."""
+    """All of the test's `symm` marks as one. The closest wins, but lists and tables add up."""
     # pytest lists a parameter's marks after the function's own, though they are closer.
     callspec = getattr(item, "callspec", None)
     of_parameters = {id(mark) for mark in callspec.marks} if callspec else set()
@@ -60,39 +60,41 @@ def merged(item: pytest.Item) -> dict[str, Any]:
                 if isinstance(value, str):
                     raise TypeError(f"the symm mark's {key} is a list; did you mean [{value!r}]?")
                 value = list(dict.fromkeys([*value, *settings.get(key, ())]))
-            elif key == "env":
+            elif key in ("env", "settings"):
                 value = {**settings.get(key, {}), **value}
             settings[key] = value
     return {"ranks": 2} | settings
 
 
-def machine_for(settings: Mapping[str, Any], config: pytest.Config) -> "Machine | None":
-    """The stand-in that the test runs over, or None for the machine as it is."""
-    chosen = {key: settings[key] for key in _MACHINE_KEYS if settings.get(key) not in (None, [])}
+def machine_for(settings: Mapping[str, Any], config: pytest.Config) -> tuple["Machine | None", bool]:
+    """The stand-in that the test runs over (None for the machine as it is), and whether it needs a GPU."""
+    chosen = {key: settings[key] for key in _MACHINE_KEYS if settings.get(key) not in (None, [], {})}
     if not settings.get("shim", True):
         if chosen:
             raise ValueError(f"the symm mark has shim=False, so {', '.join(chosen)} would do nothing")
-        return None
-    real = is_real(settings, config)
+        return None, bool(settings.get("real"))
+
+    from symm.shim import Machine, Plan
+
+    plan = chosen.get("plan", Plan())
+    if not isinstance(plan, Plan):
+        plan = Plan.from_mapping(plan) if isinstance(plan, Mapping) else Plan.load(plan)
+    plan += Plan.from_mapping({"machine": chosen.get("settings", {})})
+
+    real = settings.get("real")
+    if real is None:
+        # A test that describes its hardware stays simulated under --symm-real.
+        describes_hardware = (
+            chosen.keys() & {"driver", "toolkit", "gpus"}
+            or plan.settings
+            or any(name.startswith("SYMM_SIM_") for name in settings.get("env", ()))
+        )
+        real = plan.get("real") == "1" or (config.getoption("symm_real") and not describes_hardware)
     defaults = {"driver": config.getoption("symm_driver")}
     if not real:
         defaults |= {"toolkit": config.getoption("symm_toolkit"), "gpus": settings["ranks"]}
-    chosen = {key: value for key, value in defaults.items() if value is not None} | chosen
+    chosen = {key: value for key, value in defaults.items() if value and plan.get(key) is None} | chosen
     if real and not chosen:
-        return None
-
-    from symm.shim import Machine
-
-    return Machine(real=real, **chosen)
-
-
-def is_real(settings: Mapping[str, Any], config: pytest.Config) -> bool:
-    """A test that describes its hardware stays simulated under --symm-real, unless it says otherwise."""
-    if settings.get("real") is not None:
-        return bool(settings["real"])
-    if not settings.get("shim", True):
-        return False
-    describes_hardware = any(settings.get(key) is not None for key in ("driver", "toolkit", "gpus")) or any(
-        name.startswith("SYMM_SIM_") for name in settings.get("env", ())
-    )
-    return bool(config.getoption("symm_real")) and not describes_hardware
+        return None, True
+    machine = Machine(real=bool(real), **chosen)
+    return machine, machine.real

@@ -132,7 +132,10 @@ class Ranks:
         for observer in observers:
             observer(self._machine)
         size = str(self.world_size)
-        environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", **(run.env if run else {}), **self._env}
+        environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
+        if self._machine is not None and not self._machine.real:
+            environment.pop("CUDA_VISIBLE_DEVICES", None)  # it is about this machine's own GPUs
+        environment |= {**(run.env if run else {}), **self._env}
         environment |= {"WORLD_SIZE": size, "LOCAL_WORLD_SIZE": size}
         server = enter(_servers.borrow(environment, run.startup_env if run else {}, self._preload))
         folder = enter(tempfile.TemporaryDirectory(prefix="symm-ranks-", ignore_cleanup_errors=True))

@@ -14,7 +14,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from symm.errors import SymmError
 from symm.testing._server import READY
 
-_KEPT = 6  # each holds a few hundred MB
+# Each holds about 200 MB. A suite that cycles through more export sets than this keeps importing torch.
+_KEPT = 12
 _START_SECONDS = 300
 # Read by the dynamic linker, the interpreter or a sanitizer before any code of ours runs.
 _STARTUP_PREFIXES = ("LD_", "PYTHON", "ASAN_", "LSAN_", "TSAN_", "UBSAN_")

@@ -13,10 +13,12 @@ if TYPE_CHECKING:
 
 PROPERTY = "symm_ran_on"
 NOT_RUN = "not run"
-_OUTCOMES = ("passed", "failed", "error", "xfailed", "xpassed", "skipped")
+_OUTCOMES = ("passed", "failed", "error", "xfailed", "xpassed", "skipped", "deselected")
 
 
 def label(machine: "Machine | None", real: bool) -> str:
+    if machine is not None and machine.plan.get("library") not in (None, "present"):
+        return f"simulated machine whose libcuda is {machine.plan.get('library')}"
     if machine is not None and not machine.real:
         return f"simulated driver {machine.driver} (kernels not run)"
     if machine is not None or real:
@@ -40,4 +42,6 @@ def _labels(report: pytest.TestReport, outcome: str) -> Iterable[str]:
     labels = {str(value) for name, value in getattr(report, "user_properties", ()) if name == PROPERTY}
     if outcome == "skipped" and labels and isinstance(report.longrepr, tuple):
         return [f"{NOT_RUN} ({report.longrepr[2].removeprefix('Skipped: ')})"]
+    if outcome == "deselected":  # only where whoever deselected it gave a reason
+        return [each for each in labels if each.startswith(f"{NOT_RUN} (")]
     return labels

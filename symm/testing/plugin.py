@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from symm.errors import SymmError
 from symm.testing import _marks, _ranks, _summary
 from symm.testing._failures import RankError
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 __all__: list[str] = []
 
 _NOT_STARTED = (_summary.PROPERTY, _summary.NOT_RUN)
+_REAL = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -76,10 +78,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
     """Label every launch, whether the mark made it or the test did."""
 
     def record(machine: "Machine | None") -> None:
-        if item.get_closest_marker("symm"):
-            real = _marks.is_real(_marks.merged(item), item.config)
-        else:
-            real = item.config.getoption("symm_real")
+        real = item.stash.get(_REAL, item.config.getoption("symm_real"))
         entry = (_summary.PROPERTY, _summary.label(machine, real))
         item.user_properties[:] = [each for each in item.user_properties if each not in (_NOT_STARTED, entry)]
         item.user_properties.append(entry)
@@ -97,7 +96,7 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
         return None
     try:
         _launch(pyfuncitem)
-    except (RankError, TypeError, ValueError) as error:
+    except (RankError, SymmError, TypeError, ValueError) as error:
         message = str(error)  # the launcher's own frames would only bury the ranks'
     else:
         return True
@@ -113,8 +112,8 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
 
 def _launch(item: pytest.Function) -> None:
     settings = _marks.merged(item)
-    machine = _marks.machine_for(settings, item.config)
-    if _marks.is_real(settings, item.config):
+    machine, item.stash[_REAL] = _marks.machine_for(settings, item.config)
+    if item.stash[_REAL]:
         found, reason = _marks.probe_gpu()
         if not found:
             pytest.skip(f"needs a real GPU. {reason}")
