@@ -26,6 +26,7 @@ CUresult region_free(RegionKind kind, CUdeviceptr address) {
 
 API cuMemFree_v2(CUdeviceptr address) {
     ENTER();
+    TRY(context_intact());
     if (!address)
         return CUDA_SUCCESS;
     TRY(capture_forbids_unsafe_call());
@@ -48,7 +49,7 @@ API cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *size, CUdeviceptr addres
     Context *context;
     TRY(context_current(&context));
     const Region *region = region_at(address);
-    REQUIRE(region, CUDA_ERROR_NOT_FOUND);
+    REQUIRE(region && (region->kind != REGION_MAPPING || region->readers), CUDA_ERROR_NOT_FOUND);
     if (start)
         *start = region->start;
     if (size)

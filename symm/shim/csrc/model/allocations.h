@@ -27,7 +27,7 @@ typedef enum { MEMORY_PLAIN = 1, MEMORY_VIRTUAL, MEMORY_MULTICAST } MemoryKind;
 typedef struct {
     uint64_t magic, serial, size;
     uint32_t kind, handle_types;
-    int32_t physical; /* -1: host memory */
+    int32_t physical; /* -1 for a multicast object */
     CUmemAllocationProp properties;
     uint32_t team_size;
     _Atomic uint64_t team; /* a bit for each physical device added to a multicast object */
@@ -35,7 +35,7 @@ typedef struct {
 
 typedef struct Binding Binding;
 typedef struct {
-    Header *header; /* the start of a private mapping of the whole file */
+    Header *header; /* the start of the model's own mapping of the whole file */
     size_t size, length;
     int references; /* handles, mappings and bindings */
     int handles;
@@ -65,7 +65,7 @@ void fill_fresh(void *start, size_t size);
 typedef struct {
     CUdeviceptr start;
     size_t size;
-    bool reserved; /* by cuMemAddressReserve, not by an allocation */
+    size_t reserved; /* the size given to cuMemAddressReserve; 0 for an allocation */
 } Span;
 Span *span_take(size_t size, size_t alignment, CUdeviceptr hint);
 Span *span_at(CUdeviceptr address);
@@ -104,6 +104,7 @@ CUresult vmm_supported(void);
 CUresult handle_types_check(unsigned long long types);
 CUmemGenericAllocationHandle handle_open(Memory *memory); /* takes over one reference */
 Memory *handle_find(CUmemGenericAllocationHandle handle);
+void handle_retire(const Memory *memory);
 
 /* mapping.c */
 int mapping_protection(const Region *region);

@@ -181,7 +181,7 @@ STREAM_API(cuStreamIsCapturing, _ptsz, (CUstream stream, CUstreamCaptureStatus *
 
 API cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
     ENTER();
-    VALID(mode && *mode <= CU_STREAM_CAPTURE_MODE_RELAXED);
+    VALID(mode);
     CUstreamCaptureMode before = thread_mode;
     thread_mode = *mode;
     *mode = before;

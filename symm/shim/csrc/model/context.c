@@ -33,13 +33,19 @@ CUresult context_current(Context **context) {
     return context_or_current(NULL, context);
 }
 
+CUresult context_intact(void) {
+    Context *context;
+    return depth ? context_current(&context) : CUDA_SUCCESS;
+}
+
 bool context_flags_valid(unsigned flags) {
     unsigned scheduling = flags & CU_CTX_SCHED_MASK;
     return flags <= 0xff && !(scheduling & (scheduling - 1));
 }
 
 void context_start(Context *context) {
-    static const size_t limits[COUNT(context->limits)] = {1024, 8650752, 8388608, 2, 2048, 64, 9830400};
+    static const size_t limits[COUNT(context->limits)] = {1024, 8650752, 8388608, 0,
+                                                          2048, 64,      9830400, 232448};
     memcpy(context->limits, limits, sizeof limits);
     context->alive = true;
     context->fault = CUDA_SUCCESS;
@@ -143,8 +149,8 @@ API cuCtxPopCurrent_v2(CUcontext *handle) {
 
 static CUresult get_device(CUdevice *device, CUcontext handle) {
     ENTER();
-    Context *context;
-    TRY(context_or_current(handle, &context));
+    const Context *context = handle ? context_find(handle) : context_top();
+    REQUIRE(context, CUDA_ERROR_INVALID_CONTEXT);
     VALID(device);
     *device = context->device;
     return CUDA_SUCCESS;
@@ -179,7 +185,7 @@ API cuCtxGetFlags(unsigned *flags) {
     Context *context;
     TRY(context_current(&context));
     VALID(flags);
-    *flags = context->flags | CU_CTX_MAP_HOST;
+    *flags = context->flags | (context->primary ? CU_CTX_MAP_HOST : 0);
     return CUDA_SUCCESS;
 }
 
@@ -197,6 +203,7 @@ API cuCtxGetLimit(size_t *value, CUlimit limit) {
     Context *context;
     TRY(context_current(&context));
     VALID(value && limit < COUNT(context->limits));
+    REQUIRE(limit != CU_LIMIT_DEV_RUNTIME_SYNC_DEPTH, CUDA_ERROR_UNSUPPORTED_LIMIT);
     *value = context->limits[limit];
     return CUDA_SUCCESS;
 }
@@ -206,6 +213,7 @@ API cuCtxSetLimit(CUlimit limit, size_t value) {
     Context *context;
     TRY(context_current(&context));
     VALID(limit < COUNT(context->limits));
+    REQUIRE(limit != CU_LIMIT_DEV_RUNTIME_SYNC_DEPTH, CUDA_ERROR_UNSUPPORTED_LIMIT);
     context->limits[limit] = value;
     return CUDA_SUCCESS;
 }

@@ -52,7 +52,7 @@ static CUresult fill(CUdeviceptr target, unsigned value, unsigned width, size_t 
     if (!count)
         return CUDA_SUCCESS;
     VALID(target % width == 0 && count <= SIZE_MAX / width);
-    VALID(range_accessible(target, count * width, stream->context->device, true));
+    VALID(stream->capture || range_accessible(target, count * width, stream->context->device, true));
     TRY(stream_submit(
         stream,
         (Op){.kind = OP_FILL, .target = target, .size = count * width, .width = width, .value = value}));

@@ -10,8 +10,7 @@ CUresult vmm_supported(void) {
 }
 
 CUresult handle_types_check(unsigned long long types) {
-    VALID(!(types &
-            ~(unsigned long long)(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR | CU_MEM_HANDLE_TYPE_FABRIC)));
+    VALID(!(types & (CU_MEM_HANDLE_TYPE_WIN32 | CU_MEM_HANDLE_TYPE_WIN32_KMT)));
     if (types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
         REQUIRE(attribute_value(0, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED),
                 CUDA_ERROR_NOT_SUPPORTED);
@@ -23,13 +22,11 @@ CUresult handle_types_check(unsigned long long types) {
     return CUDA_SUCCESS;
 }
 
-/* A handle keeps its value while its memory is mapped, since cuMemRetainAllocationHandle must give the same
- * one. */
+/* As on the real driver, a released handle stays usable for as long as a mapping keeps its memory alive. */
 CUmemGenericAllocationHandle handle_open(Memory *memory) {
     if (!memory->handle)
         memory->handle = handle_new(&handles, memory);
-    else if (!memory->handles)
-        table_put(&handles, memory->handle, memory);
+
     memory->handles++;
     ledger_add(LIVE_HANDLE, memory->size);
     return memory->handle;
@@ -39,10 +36,14 @@ Memory *handle_find(CUmemGenericAllocationHandle handle) {
     return table_get(&handles, handle);
 }
 
+void handle_retire(const Memory *memory) {
+    if (memory->handle)
+        table_remove(&handles, memory->handle);
+}
+
 static CUresult locate(const CUmemAllocationProp *properties, int *physical) {
     VALID(properties && properties->type == CU_MEM_ALLOCATION_TYPE_PINNED);
     CUmemLocation location = properties->location;
-    *physical = -1;
     if (location.type == CU_MEM_LOCATION_TYPE_HOST || location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA)
         return not_modelled("virtual memory on the host");
     VALID(location.type == CU_MEM_LOCATION_TYPE_DEVICE);
@@ -65,7 +66,7 @@ API cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size, const CUmemAl
     ENTER();
     TRY(vmm_supported());
     VALID(handle && size && !flags);
-    int physical;
+    int physical = -1;
     TRY(locate(properties, &physical));
     VALID(size % GRANULARITY == 0 && !properties->win32HandleMetaData);
     TRY(handle_types_check(properties->requestedHandleTypes));
@@ -80,9 +81,8 @@ API cuMemRelease(CUmemGenericAllocationHandle handle) {
     ENTER();
     TRY(vmm_supported());
     Memory *memory = handle_find(handle);
-    VALID(memory);
-    if (--memory->handles == 0)
-        table_remove(&handles, handle);
+    VALID(memory && memory->handles);
+    memory->handles--;
     ledger_remove(LIVE_HANDLE, memory->size);
     memory_release(memory);
     return CUDA_SUCCESS;
@@ -106,6 +106,8 @@ API cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *properties,
     VALID(properties && memory && memory->header->kind == MEMORY_VIRTUAL);
     *properties = memory->header->properties;
     properties->location.id = device_ordinal(memory->header->physical);
+    if (memory->imported)
+        properties->requestedHandleTypes = 0;
     return CUDA_SUCCESS;
 }
 
@@ -131,14 +133,19 @@ API cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *s
                                    CUmemAllocationHandleType type) {
     ENTER();
     TRY(vmm_supported());
-    VALID(handle && (type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || type == CU_MEM_HANDLE_TYPE_FABRIC));
+    VALID(handle && type);
+    REQUIRE(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
+                (type == CU_MEM_HANDLE_TYPE_FABRIC && settings.fabric),
+            CUDA_ERROR_NOT_SUPPORTED);
     TRY(handle_types_check(type));
     Memory *memory;
     if (type == CU_MEM_HANDLE_TYPE_FABRIC) {
         VALID(shared);
         TRY(memory_redeem(shared, &memory));
     } else {
-        TRY(memory_import((int)(intptr_t)shared, &memory));
+        CUresult result = memory_import((int)(intptr_t)shared, &memory);
+        REQUIRE(result != CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_UNKNOWN);
+        TRY(result);
     }
     if (!(memory->header->handle_types & type)) {
         memory_release(memory);

@@ -2,7 +2,7 @@
 #include "allocations.h"
 #include "streams.h"
 
-enum { ALLOC_FLAGS = 0x7, REGISTER_FLAGS = 0xf, DEVICE_MAP = 0x2 };
+enum { ALLOC_FLAGS = 0x7, REGISTER_FLAGS = 0xf, PORTABLE = 0x1, DEVICE_MAP = 0x2 };
 
 static CUresult host_alloc(void **pointer, size_t size, unsigned flags) {
     ENTER();
@@ -34,6 +34,7 @@ API cuMemAllocHost_v2(void **pointer, size_t size) {
 
 API cuMemFreeHost(void *pointer) {
     ENTER();
+    TRY(context_intact());
     if (!pointer)
         return CUDA_SUCCESS;
     TRY(capture_forbids_unsafe_call());
@@ -90,6 +91,6 @@ API cuMemHostGetFlags(unsigned *flags, void *pointer) {
     const Region *region;
     TRY(host_region(pointer, &region));
     VALID(flags);
-    *flags = region->flags | DEVICE_MAP;
+    *flags = (region->flags & ~PORTABLE) | DEVICE_MAP;
     return CUDA_SUCCESS;
 }

@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <sys/uio.h>
 
-enum { MACHINE_CUDA = 190, SYMBOL_IS_KERNEL = 0x10 };
+enum { MACHINE_CUDA = 190, NEWER_FORMAT = 0x41, SYMBOL_IS_KERNEL = 0x10 };
 
 /* An image comes without a length, so its offsets may point anywhere. The kernel makes the copy and reports a
  * bad address, where a plain read would crash. */
@@ -48,12 +48,11 @@ static CUresult cubin_load(Module *module, const char *image, size_t size) {
     REQUIRE(header.e_ident[EI_CLASS] == ELFCLASS64 && header.e_machine == MACHINE_CUDA &&
                 header.e_shentsize == sizeof(Elf64_Shdr),
             CUDA_ERROR_INVALID_IMAGE);
-    /* Up to ABI 7 the header has the architecture in its low byte and the toolkit as its version (126). ABI 8
-     * moves the architecture up a byte; CUDA 12.8 uses it from sm_100 on, and CUDA 13 for all. */
-    bool modern = header.e_ident[EI_ABIVERSION] >= 8;
-    int architecture = (int)(modern ? header.e_flags >> 8 : header.e_flags) & 0xff;
-    int toolkit = !modern ? (int)(header.e_version / 10) : architecture < 100 ? 13 : 12;
-    REQUIRE(toolkit <= settings.version / 1000, CUDA_ERROR_INVALID_IMAGE);
+    /* The newer format has the architecture in the second byte of the flags, not the first. CUDA 12 writes it
+     * only from sm_100 on, so for anything older it marks a CUDA 13 cubin, which no CUDA 12 driver runs. */
+    bool newer = header.e_ident[EI_OSABI] == NEWER_FORMAT;
+    int architecture = (int)(newer ? header.e_flags >> 8 : header.e_flags) & 0xff;
+    REQUIRE(!newer || architecture >= 100 || settings.version >= 13000, CUDA_ERROR_INVALID_IMAGE);
     int device = device_architecture(module->context->device);
     REQUIRE(architecture / 10 == device / 10 && architecture <= device, CUDA_ERROR_NO_BINARY_FOR_GPU);
     for (unsigned i = 0; i < header.e_shnum; i++) {

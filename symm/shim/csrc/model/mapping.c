@@ -1,15 +1,19 @@
 /* Virtual memory management: address reservations, mappings and access rights. */
 #include "allocations.h"
 
+/* The real driver cuts reservations from larger blocks, and lets a mapping or an unmapping overrun the one as
+ * long as it stays in the other. */
+#define BLOCK (16 * GRANULARITY)
+
 API cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,
                         unsigned long long flags) {
     ENTER();
     TRY(vmm_supported());
     VALID(address && size && size % GRANULARITY == 0 && !(alignment & (alignment - 1)) && !flags);
     VALID(hint % GRANULARITY == 0);
-    Span *span = span_take(size, alignment, hint);
+    Span *span = size < SIZE_MAX / 2 ? span_take(ROUND_UP(size, BLOCK), alignment, hint) : NULL;
     REQUIRE(span, CUDA_ERROR_OUT_OF_MEMORY);
-    span->reserved = true;
+    span->reserved = size;
     ledger_add(LIVE_RESERVATION, size);
     *address = span->start;
     return CUDA_SUCCESS;
@@ -19,8 +23,8 @@ API cuMemAddressFree(CUdeviceptr address, size_t size) {
     ENTER();
     TRY(vmm_supported());
     Span *span = span_at(address);
-    VALID(span && span->reserved && span->start == address && span->size == size);
-    VALID(!regions_overlap(address, size));
+    VALID(span && span->reserved && span->start == address && span->reserved == size);
+    VALID(!regions_overlap(address, span->size));
     span_give_back(span);
     ledger_remove(LIVE_RESERVATION, size);
     return CUDA_SUCCESS;
@@ -41,10 +45,10 @@ API cuMemMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericAlloca
     ENTER();
     TRY(vmm_supported());
     Memory *memory = handle_find(handle);
-    VALID(memory && !flags && (address | size) % GRANULARITY == 0 && reserved(address, size));
+    VALID(memory && !flags && address % GRANULARITY == 0 && reserved(address, size));
     bool multicast = memory->header->kind == MEMORY_MULTICAST;
     if (multicast) {
-        VALID(offset % GRANULARITY == 0 && offset <= memory->size && size <= memory->size - offset);
+        VALID((offset | size) % GRANULARITY == 0 && offset <= memory->size && size <= memory->size - offset);
         TRY(multicast_await_team(handle, &memory));
     } else {
         REQUIRE(offset == 0 && size == memory->size, CUDA_ERROR_NOT_SUPPORTED);
@@ -59,38 +63,30 @@ API cuMemMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericAlloca
     return CUDA_SUCCESS;
 }
 
-/* Whether the range is exactly some mappings that follow each other. */
+/* Whether the range is reserved and cuts no mapping in two. It may have holes. */
 static bool whole_mappings(CUdeviceptr address, size_t size) {
-    do {
-        const Region *region = table_get(&regions, address);
-        if (!region || region->kind != REGION_MAPPING || region->size > size)
-            return false;
-        address += region->size;
-        size -= region->size;
-    } while (size);
-    return true;
+    const Region *first = region_at(address), *last = region_at(address + size - 1);
+    return reserved(address, size) && (address | size) % GRANULARITY == 0 &&
+           (!first || first->start == address) && (!last || last->start + last->size == address + size);
 }
 
 API cuMemUnmap(CUdeviceptr address, size_t size) {
     ENTER();
     TRY(vmm_supported());
     VALID(whole_mappings(address, size));
-    for (CUdeviceptr end = address + size; address < end;) {
-        Region *region = table_get(&regions, address);
-        address += region->size;
-        region_remove(region);
-    }
+    while (regions_overlap(address, size))
+        region_remove(table_floor(&regions, address + size - 1));
     return CUDA_SUCCESS;
 }
 
 static CUresult may_grant(const Region *region, const CUmemAccessDesc *access) {
-    VALID(access->location.type == CU_MEM_LOCATION_TYPE_DEVICE);
-    TRY(device_check(access->location.id));
+    REQUIRE(access->location.type != CU_MEM_LOCATION_TYPE_HOST, CUDA_ERROR_NOT_SUPPORTED);
+    VALID(access->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
+          device_check(access->location.id) == CUDA_SUCCESS);
     VALID(access->flags == CU_MEM_ACCESS_FLAGS_PROT_NONE || access->flags == CU_MEM_ACCESS_FLAGS_PROT_READ ||
           access->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
-    const Header *header = region->memory->header;
-    int physical = settings.physical[access->location.id];
-    bool reachable = header->physical < 0 || devices_connected(physical, header->physical);
+    int owner = region->memory->header->physical;
+    bool reachable = owner < 0 || devices_connected(settings.physical[access->location.id], owner);
     REQUIRE(reachable || access->flags == CU_MEM_ACCESS_FLAGS_PROT_NONE, CUDA_ERROR_INVALID_DEVICE);
     return CUDA_SUCCESS;
 }
@@ -105,18 +101,20 @@ static void grant(Region *region, const CUmemAccessDesc *access) {
 API cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc *access, size_t count) {
     ENTER();
     TRY(vmm_supported());
-    VALID(access && count && whole_mappings(address, size));
-    for (CUdeviceptr at = address; at < address + size; at += region_at(at)->size)
+    VALID(access && count && whole_mappings(address, size) && region_at(address) &&
+          region_at(address + size - 1));
+    size_t first = table_above(&regions, address) - 1, end = table_above(&regions, address + size - 1);
+    for (size_t at = first; at < end; at++)
         for (size_t i = 0; i < count; i++)
-            TRY(may_grant(region_at(at), &access[i]));
-    for (CUdeviceptr at = address; at < address + size; at += region_at(at)->size) {
-        Region *region = region_at(at);
+            TRY(may_grant(regions.entries[at].value, &access[i]));
+    for (size_t at = first; at < end; at++) {
+        Region *region = regions.entries[at].value;
         for (size_t i = 0; i < count; i++)
             grant(region, &access[i]);
         if (region->memory->header->kind == MEMORY_MULTICAST)
             REQUIRE(multicast_project(region), CUDA_ERROR_OUT_OF_MEMORY);
         else
-            REQUIRE(mprotect(POINTER(at), region->size, mapping_protection(region)) == 0,
+            REQUIRE(mprotect(POINTER(region->start), region->size, mapping_protection(region)) == 0,
                     CUDA_ERROR_OUT_OF_MEMORY);
     }
     return CUDA_SUCCESS;
@@ -127,7 +125,7 @@ API cuMemGetAccess(unsigned long long *flags, const CUmemLocation *location, CUd
     TRY(vmm_supported());
     const Region *region = region_at(address);
     VALID(flags && location && location->type == CU_MEM_LOCATION_TYPE_DEVICE);
-    VALID(region && region->kind == REGION_MAPPING);
+    VALID(region);
     TRY(device_check(location->id));
     *flags = region->writers >> location->id & 1   ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
              : region->readers >> location->id & 1 ? CU_MEM_ACCESS_FLAGS_PROT_READ

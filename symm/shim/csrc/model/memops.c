@@ -2,7 +2,7 @@
 #include "allocations.h"
 #include "streams.h"
 
-enum { MAX_BATCH = 256 };
+enum { MAX_BATCH = 255 };
 
 static CUresult prepare(const Stream *stream, Op *op, unsigned flags) {
     if (op->kind == OP_WAIT) {
@@ -10,11 +10,12 @@ static CUresult prepare(const Stream *stream, Op *op, unsigned flags) {
         VALID(op->comparison <= CU_STREAM_WAIT_VALUE_NOR);
         REQUIRE(!(flags & CU_STREAM_WAIT_VALUE_FLUSH), CUDA_ERROR_NOT_SUPPORTED);
     } else {
-        VALID(flags <= CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER);
+        VALID(!flags); /* even the flag that omits the memory barrier is refused */
     }
     op->size = op->width;
     VALID(op->target % op->width == 0);
-    VALID(range_accessible(op->target, op->width, stream->context->device, op->kind == OP_WRITE));
+    /* A write to read-only memory is accepted, and faults when it runs. */
+    VALID(range_accessible(op->target, op->width, stream->context->device, false));
     return CUDA_SUCCESS;
 }
 
@@ -51,7 +52,7 @@ static CUresult batch(CUstream handle, unsigned count, const CUstreamBatchMemOpP
     ENTER();
     Stream *stream;
     TRY(stream_find(handle, &stream));
-    VALID(items && count && count <= MAX_BATCH && !flags);
+    VALID((items || !count) && count <= MAX_BATCH && !flags);
     Op op;
     /* One bad item refuses the whole batch. */
     for (unsigned i = 0; i < count; i++)

@@ -119,6 +119,7 @@ void memory_release(Memory *memory) {
         if (header->kind == MEMORY_VIRTUAL)
             ledger_remove(LIVE_PHYSICAL_MEMORY, memory->size);
     }
+    handle_retire(memory);
     munmap(memory->header, memory->length);
     if (memory->vault)
         vault_close(memory->vault, memory->locker);

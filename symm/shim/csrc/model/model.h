@@ -141,6 +141,7 @@ Context *context_new(CUdevice device);
 Context *context_find(CUcontext handle);
 Context *context_top(void); /* NULL, or the calling thread's context in whatever state */
 CUresult context_current(Context **context);
+CUresult context_intact(void); /* for calls that also work with no context */
 CUresult context_or_current(CUcontext handle, Context **context);
 bool context_flags_valid(unsigned flags);
 void context_start(Context *context);

@@ -40,6 +40,9 @@ static CUresult load(CUmodule *handle, const void *image, size_t size) {
     Context *context;
     TRY(context_current(&context));
     VALID(handle && image);
+    /* As recorded: a program that loads a module behind its own blocked stream hangs. */
+    TRY(context_drain(context));
+    REQUIRE(context->alive, CUDA_ERROR_CONTEXT_IS_DESTROYED);
     Module *module = allocate(sizeof *module);
     module->context = context;
     CUresult result = image_load(module, image, size);
@@ -89,6 +92,9 @@ API cuModuleUnload(CUmodule handle) {
     ENTER();
     Module *module = table_get(&modules, HANDLE(handle));
     REQUIRE(module, CUDA_ERROR_INVALID_HANDLE);
+    TRY(capture_forbids_unsafe_call());
+    TRY(context_drain(module->context));
+    REQUIRE(table_get(&modules, HANDLE(handle)), CUDA_ERROR_INVALID_HANDLE);
     unload(HANDLE(handle), module);
     return CUDA_SUCCESS;
 }
@@ -105,7 +111,7 @@ API cuModuleGetFunction(CUfunction *handle, CUmodule module_handle, const char *
     ENTER();
     Context *context;
     TRY(context_current(&context));
-    VALID(handle && name);
+    VALID(handle && name && *name);
     const Module *module = table_get(&modules, HANDLE(module_handle));
     REQUIRE(module, CUDA_ERROR_INVALID_HANDLE);
     Kernel *kernel = module->kernels;

@@ -67,17 +67,33 @@ static uint64_t value_of(const Region *region, CUpointer_attribute attribute, CU
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
         return span ? span->start : region->start;
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
-        return span ? span->size : region->size;
+        return span ? span->reserved : region->size;
     case CU_POINTER_ATTRIBUTE_MAPPED:
         return 1;
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
-        return region->memory ? region->memory->header->handle_types : 0;
+        return region->memory && !region->memory->imported ? region->memory->header->handle_types : 0;
     case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
         return access_flags(address);
     case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
         return ROUND_UP(region->size, GRANULARITY);
     case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
         return region->start;
+    default:
+        return 0;
+    }
+}
+
+static uint64_t value_without_memory(CUpointer_attribute attribute, CUdeviceptr address) {
+    const Span *span = span_at(address);
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+        return (uint64_t)-2;
+    case CU_POINTER_ATTRIBUTE_HOST_POINTER:
+        return address;
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+        return span && span->reserved ? span->start : 0;
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        return span ? span->reserved : 0;
     default:
         return 0;
     }
@@ -104,10 +120,9 @@ API cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void
     const Region *region = region_at(address);
     for (unsigned i = 0; i < count; i++) {
         VALID(out[i] && width(attributes[i]));
-        uint64_t unknown = attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL ? (uint64_t)-2
-                           : attributes[i] == CU_POINTER_ATTRIBUTE_HOST_POINTER ? address
-                                                                                : 0;
-        store(out[i], attributes[i], region ? value_of(region, attributes[i], address) : unknown);
+        store(out[i], attributes[i],
+              region ? value_of(region, attributes[i], address)
+                     : value_without_memory(attributes[i], address));
     }
     return CUDA_SUCCESS;
 }

@@ -122,7 +122,10 @@ static CUresult synchronize(CUstream handle) {
 STREAM_API(cuStreamSynchronize, _ptsz, (CUstream stream), synchronize(STREAM(stream)))
 
 static CUresult query(CUstream handle) {
-    ENTER();
+    /* The real driver answers this one even inside a host function. */
+    if (!in_host_function)
+        TRY(model_usable());
+    LOCKED();
     Stream *stream;
     TRY(stream_find(handle, &stream));
     TRY(capture_forbids_wait(stream));
