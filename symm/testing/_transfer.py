@@ -50,9 +50,9 @@ def _sources() -> dict[str, Source]:
     sources: dict[str, Source] = {}
     hooks = [each for each in sys.meta_path if type(each).__name__ == "AssertionRewritingHook"]
     for name, module in list(sys.modules.items()) if hooks else ():
-        # `object`'s look-up, since a lazy module would load itself on any attribute access.
-        attributes = object.__getattribute__(module, "__dict__") if type(module) is ModuleType else {}
-        if attributes.get("__loader__") in hooks:
+        # Plain modules only, since a lazy one would load itself on any attribute access.
+        attributes = vars(module) if type(module) is ModuleType else {}
+        if attributes.get("__loader__") in hooks and not _is_installed(module):
             sources[name] = Source(module.__file__, _search_path(module), rewrite=True)
     for name in list(sources):
         # pytest's importlib mode makes up the parent packages of a test module.
@@ -63,6 +63,12 @@ def _sources() -> dict[str, Source]:
     if script and os.path.isfile(script):
         sources[_MAIN] = Source(os.path.abspath(script))
     return sources
+
+
+def _is_installed(module: ModuleType) -> bool:
+    """pytest also rewrites each package that has a plugin, ours included. Ranks import those as usual."""
+    folders = (module.__file__ or "").split(os.sep)
+    return module.__name__.partition(".")[0] == "symm" or "site-packages" in folders
 
 
 def _search_path(module: ModuleType) -> list[str] | None:
