@@ -97,7 +97,8 @@ def _decode(data: bytes) -> str:
     except UnicodeDecodeError:
         # Every valid key and value is ASCII, so a legacy encoding can only have changed a comment.
         text = data.decode("latin-1")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    # Text that is copied from a web page comes with no-break spaces.
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _table(document: Mapping[str, object], key: str) -> Mapping[str, object]:

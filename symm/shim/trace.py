@@ -119,8 +119,8 @@ class _Reader:
         process = self._running[pid]
         process.rank = event["rank"]
         if kind in ("enter", "call"):
-            call = Call(*(event[name] for name in Call._fields[:4]), event.get("result"), event.get("fault"))
-            key = (id(process), call.function, call.ordinal)
+            call = Call._make(event.get(name) for name in Call._fields)
+            key = (id(process), event["function"], event["ordinal"])
             index = self._in_flight.pop(key, len(process.calls))
             process.calls[index : index + 1] = [call]
             if kind == "enter":

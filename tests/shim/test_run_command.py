@@ -1,0 +1,98 @@
+"""`symm run` as a shell sees it."""
+
+import os
+import select
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from symm.shim import arguments, rules, settings
+
+
+def test_streams_and_status_pass_through_and_our_words_go_to_stderr(symm_run):
+    done = symm_run("--fail", "cuInit=100", "--", "sh", "-c", "cat; echo oops >&2; exit 7", input="hello")
+    assert (done.returncode, done.stdout) == (7, "hello")
+    assert done.stderr.splitlines() == ["oops", "symm: warning: the rule cuInit=NO_DEVICE never fired"]
+
+
+def test_death_by_signal_passes_through(symm_run, child):
+    done = symm_run("--fail", "cuInit=kill", *child.command("cuda.cuInit(0)"))
+    assert (done.returncode, done.stderr) == (-signal.SIGKILL, "")
+
+
+def test_command_gets_default_signal_handling(symm_run):
+    assert symm_run("sh", "-c", "kill -PIPE $$").returncode == -signal.SIGPIPE
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        (["--hide", "cuMemCraete", "echo", "ran"], 2, "Did you mean cuMemCreate?"),
+        (["--set", "memory", "echo", "ran"], 2, "KEY=VALUE"),
+        (["--trace", "/nonexistent/t", "echo", "ran"], 125, "cannot write the trace"),
+        (["no-such-program"], 127, "cannot run 'no-such-program'"),
+    ],
+)
+def test_refusals(symm_run, words, status, message):
+    done = symm_run(*words)
+    assert (done.returncode, done.stdout) == (status, "")
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("handling", "signals"),
+    [
+        ("SIG_DFL", [signal.SIGINT]),
+        ("SIG_IGN", [signal.SIGTERM]),
+        ("SIG_IGN", [signal.SIGINT, signal.SIGINT]),
+    ],
+    ids=["command obeys", "command outlasts the grace", "second interrupt"],
+)
+def test_interrupt_leaves_no_process_behind(symm_command, child, tmp_path, handling, signals):
+    # The grandchild is in a session of its own, where no terminal's signal would reach it.
+    code = f"""
+        import signal
+        handler = signal.SIG_DFL if {handling == "SIG_DFL"} else lambda *_: print("got it", flush=True)
+        for number in (signal.SIGINT, signal.SIGTERM): signal.signal(number, handler)
+        if not os.fork():
+            os.setsid(); print("ready", flush=True); cuda.cuInit(0)
+        [signal.pause() for _ in range(100)]
+    """
+    command = [*symm_command, "run", "--fail", "cuInit=hang", *child.command(code)]
+    with subprocess.Popen(
+        command,
+        env={**os.environ, "TMPDIR": str(tmp_path)},
+        stdout=subprocess.PIPE,
+        bufsize=0,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert process.stdout.readline() == b"ready\n"
+        process.send_signal(signals[0])
+        if handling == "SIG_IGN":
+            assert process.stdout.readline() == b"got it\n"
+        for number in signals[1:]:
+            process.send_signal(number)
+        assert process.wait(60) == -signals[0]
+        # The pipe is at its end only if every process that held it has gone.
+        assert select.select([process.stdout], [], [], 0)[0]
+        assert process.stdout.read() == b""
+    assert not list(tmp_path.iterdir())
+
+
+def test_help_and_run_load_neither_torch_nor_the_library():
+    code = """
+import sys
+from symm.cli import main
+main(["--help"], standalone_mode=False)
+assert not [name for name in sys.modules if name.startswith(("symm.cli.", "symm.shim"))]
+main(["run", "--help"], standalone_mode=False)
+assert not {"torch", "rich", "symm.driver"} & set(sys.modules)
+assert "libcuda" not in open("/proc/self/maps").read()
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    named = {*settings.KINDS, *rules.EFFECTS, *rules.SELECTORS} - set(arguments.NAMES[-8:])
+    assert not [name for name in named if name not in done.stdout]
