@@ -79,7 +79,7 @@ def test_torch_computes_and_meets_a_failed_call(program, tmp_path):
 
 @needs("triton")
 def test_triton_computes_and_meets_a_failed_call(program):
-    done = program(TRITON, fail=["cuLaunchKernel*=INVALID_VALUE,caller=*triton*,nth=2"])
+    done = program(TRITON, fail=["cuLaunchKernelEx=INVALID_VALUE,nth=2"])
     assert done.stdout == "56\n", done.stderr
     assert "Triton Error [CUDA]: invalid argument" in done.stderr
 
@@ -106,3 +106,15 @@ def test_hiding_stream_write_breaks_torchs_symmetric_memory(program):
     done = program(STREAM_WRITE, hide=["cuStreamWriteValue32"])
     assert (done.stdout, done.returncode != 0) == ("started\n", True), done.stderr
     assert "cuStreamWriteValue32" in done.stderr
+
+
+def test_torch_computes_over_an_imitated_driver(program):
+    source = """
+        import ctypes, torch
+        x = torch.arange(16.0, device="cuda").reshape(4, 4)
+        driver, version = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+        driver.cuDriverGetVersion(ctypes.byref(version))
+        print(int((x @ x).sum()), version.value, hasattr(driver, "cuMulticastCreate"))
+    """
+    done = program(source, driver="525")
+    assert done.stdout == "3920 12000 False\n", done.stderr

@@ -23,10 +23,21 @@ static int (*real_version)(int *);
 static int (*real_attribute)(int *, int, int);
 static int (*context_device)(int *);
 
+static bool has_prefix(const char *text, const char *const *prefixes) {
+    for (; *prefixes; prefixes++)
+        if (!strncmp(text, *prefixes, strlen(*prefixes)))
+            return true;
+    return false;
+}
+
 /* NVIDIA's libcudart refuses a driver that gives a false version, and calls what it is handed with the
- * prototypes of the true one. So it is told the truth, less the functions that the profile lacks. */
+ * prototypes of the true one. So it is told the truth, less the functions that the profile lacks, and so are
+ * NVIDIA's libraries that have a copy of it linked in. */
 static bool sees_profile(const struct call *call) {
-    return !real_lookup || (config->version && strncmp(caller_name(call), "libcudart", 9));
+    static const char *const runtimes[] = {"libcudart", "libcublas",  "libcudnn",    "libcufft",
+                                           "libcufile", "libcurand",  "libcusolver", "libcusparse",
+                                           "libnccl",   "libnvshmem", NULL};
+    return !real_lookup || (config->version && !has_prefix(caller_name(call), runtimes));
 }
 
 static bool is_hidden(const char *symbol) {
@@ -156,11 +167,8 @@ static void answer_with(const char *symbol, void *function, bool is_lookup) {
 static bool needs_context(const char *function) {
     static const char *const prefixes[] = {"cuInit",   "cuDriver",        "cuGet",           "cuDevice",
                                            "cuCtxPop", "cuCtxGetCurrent", "cuCtxSetCurrent", "cuCtxPush",
-                                           "cuThread", "cuCtxGetDevice",  "cuCtxDestroy"};
-    for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++)
-        if (!strncmp(function, prefixes[i], strlen(prefixes[i])))
-            return false;
-    return true;
+                                           "cuThread", "cuCtxGetDevice",  "cuCtxDestroy",    NULL};
+    return !has_prefix(function, prefixes);
 }
 
 void driver_attach(struct library *library, struct backend *backend) {
