@@ -1,0 +1,161 @@
+"""The pool, rendezvous and barrier, each beside its peer in one run.
+
+    python benchmarks/memory.py host
+    ci/gpu-env python benchmarks/memory.py gpu                 # ranks take turns on a shared GPU
+    ci/gpu-env ci/with-mps python benchmarks/memory.py gpu
+
+Ranks spread over the GPUs that there are. Ranks on one GPU say nothing about NVLink.
+"""
+
+import argparse
+import os
+import statistics
+import time
+import warnings
+from collections.abc import Callable
+
+import torch
+import torch.distributed as dist
+
+import symm
+from symm.testing import launch
+
+Row = tuple[str, float, str, float, str, str]  # work, ours, peer, theirs, unit, target
+LENGTH = 1024  # of float32: 4 KiB
+MIB = 1 << 20
+
+
+def microseconds(work: Callable[[], object], calls: int, finish: Callable[[], None] = lambda: None) -> float:
+    """The median of seven batches' means, after one to warm up. A batch includes its share of rare work."""
+    batches = []
+    for _ in range(8):
+        finish()
+        dist.barrier()
+        start = time.perf_counter()
+        for _ in range(calls):
+            work()
+        finish()
+        batches.append((time.perf_counter() - start) / calls * 1e6)
+    return statistics.median(batches[1:])
+
+
+def joiner(module: object, device: torch.device) -> Callable[[], tuple[torch.Tensor, object]]:
+    empty, rendezvous, group = module.empty, module.rendezvous, dist.group.WORLD
+
+    def join() -> tuple[torch.Tensor, object]:
+        tensor = empty(LENGTH, dtype=torch.float32, device=device)
+        return tensor, rendezvous(tensor, group)
+
+    return join
+
+
+def scaling(device: torch.device) -> Row:
+    """The time to make each of 10,000 live tensors against each of 1,000, from an empty pool."""
+    join, times = joiner(symm, device), {1000: [], 10_000: []}
+    for count in (1000, 10_000) * 3:
+        release()
+        start = time.perf_counter()
+        live = [join() for _ in range(count)]
+        times[count].append((time.perf_counter() - start) / count * 1e6)
+        del live
+    many, few = statistics.median(times[10_000]), statistics.median(times[1000])
+    return "each of 10,000 live tensors", many, "each of 1,000", few, "us", ">= 0.67"
+
+
+def release() -> None:
+    for _ in range(2):
+        dist.barrier()
+        symm.empty_cache()
+    dist.barrier()
+
+
+def host(rank: int) -> list[Row]:
+    device = torch.device("cpu")
+    join, gloo = joiner(symm, device), microseconds(dist.barrier, 300)
+    return [
+        ("empty + rendezvous", microseconds(join, 2000), "gloo barrier", gloo, "us", ">= 4"),
+        ("barrier", microseconds(join()[1].barrier, 5000), "gloo barrier", gloo, "us", ">= 25"),
+        scaling(device),
+    ]
+
+
+def footprint(join: Callable[[], object]) -> tuple[float, int]:
+    """MiB for each rank, as the driver counts them, and this rank's new descriptors, for 1,000 live tensors."""
+    sharing = -(-dist.get_world_size() // torch.cuda.device_count())
+    dist.barrier()
+    free, descriptors = torch.cuda.mem_get_info()[0], len(os.listdir("/proc/self/fd"))
+    dist.barrier()
+    live = [join() for _ in range(1000)]
+    dist.barrier()
+    result = (
+        (free - torch.cuda.mem_get_info()[0]) / sharing / MIB,
+        len(os.listdir("/proc/self/fd")) - descriptors,
+    )
+    dist.barrier()
+    del live
+    return result
+
+
+def gpu(rank: int) -> list[Row]:
+    import torch.distributed._symmetric_memory as theirs
+
+    warnings.simplefilter("ignore")
+    torch.cuda.set_device(device := torch.device("cuda", rank % torch.cuda.device_count()))
+    join, their_join, finish = joiner(symm, device), joiner(theirs, device), torch.cuda.synchronize
+    rows = [
+        ("empty + rendezvous", microseconds(join, 2000), "torch", microseconds(their_join, 15), "us", ">= 50")
+    ]
+
+    def their_empty() -> torch.Tensor:
+        return torch.empty(LENGTH, dtype=torch.float32, device=device)
+
+    def their_empty_entering() -> torch.Tensor:
+        with torch.cuda.use_mem_pool(pool):
+            return their_empty()
+
+    ours, pool = (
+        microseconds(lambda: symm.empty(LENGTH, dtype=torch.float32, device=device), 5000),
+        theirs.get_mem_pool(device),
+    )
+    rows.append(
+        (
+            "empty",
+            ours,
+            "torch.empty, entering its pool",
+            microseconds(their_empty_entering, 5000),
+            "us",
+            ">= 1",
+        )
+    )
+    with torch.cuda.use_mem_pool(pool):
+        rows.append(
+            ("empty", ours, "torch.empty, inside its pool", microseconds(their_empty, 5000), "us", ">= 1")
+        )
+
+    mps = "CUDA_MPS_PIPE_DIRECTORY" in os.environ
+    barriers = [microseconds(each()[1].barrier, 500 if mps else 30, finish) for each in (join, their_join)]
+    rows.append(("barrier", barriers[0], "torch", barriers[1], "us", "" if mps else ">= 20"))
+    rows.append(scaling(device))
+    release()
+    (memory, descriptors), (their_memory, their_descriptors) = footprint(join), footprint(their_join)
+    rows.append(("1,000 live 4 KiB tensors", memory, "torch", their_memory, "MiB", "ours <= 32"))
+    rows.append(("their new descriptors", descriptors, "torch", their_descriptors, "", "ours = 0"))
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("where", choices=["host", "gpu"])
+    parser.add_argument("--ranks", type=int, default=2)
+    chosen = parser.parse_args()
+    env = {"TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES": "1"}
+    rows = launch(host if chosen.where == "host" else gpu, chosen.ranks, env=env, timeout=300)[0]
+    where = torch.cuda.get_device_name() if chosen.where == "gpu" else f"{len(os.sched_getaffinity(0))} cores"
+    print(f"{chosen.ranks} ranks, {where}, torch {torch.__version__}; ratio = peer / ours")
+    for work, ours, peer, theirs, unit, target in rows:
+        ratio = f"{theirs / ours:8.2f}" if ours else " " * 8
+        print(f"{work:28} {ours:9.2f} {unit:3}  {peer:31} {theirs:9.2f} {unit:3} {ratio}  {target}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""Makes `torch.ops.symm` exist whichever of symm and torch is imported first, without importing torch."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+
+class _AfterTorch:
+    """A finder that stands in for torch's loader until the import of torch begins."""
+
+    def __init__(self, follower: str) -> None:
+        self._follower = follower
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != "torch":
+            return None
+        for finder in sys.meta_path:
+            if finder is not self and (spec := finder.find_spec(name, path, target)):
+                if spec.loader is not None:
+                    spec.loader = _Loader(spec.loader, self._follower)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+class _Loader:
+    def __init__(self, loader: Any, follower: str) -> None:
+        self._loader = loader
+        self._follower = follower
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__ is not None
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        importlib.import_module(self._follower)
+
+
+def import_with_torch(follower: str) -> None:
+    if sys.modules.get("torch") is not None:
+        importlib.import_module(follower)
+    else:
+        sys.meta_path.insert(0, _AfterTorch(follower))

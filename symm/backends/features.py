@@ -1,0 +1,82 @@
+"""Which optional mechanisms work on a device, and which fallbacks are in force."""
+
+import warnings
+from collections.abc import Callable
+
+from symm.driver import abi
+from symm.errors import DriverError, FallbackWarning, SymmError
+from symm.settings import settings
+
+FALLBACKS = {
+    "pool_segment": "releasing cached segments, then an exact-size allocation",
+    "fabric": "file descriptors over a Unix socket",
+    "vmm": "cuMemAlloc and cuIpc handles",
+    "multicast": "unicast, with multicast_ptr 0",
+    "stream_ops": "signal kernels",
+}
+
+
+class Features:
+    def __init__(self, device: str) -> None:
+        self._device = device
+        self._probes: dict[str, tuple[Callable[[], None], str | None]] = {}
+        self._proved: set[str] = set()
+        self.reasons: dict[str, str] = {}  # for each feature that is off on this device
+        self.taken: dict[str, str] = {}  # for each fallback that this device or one of its groups has taken
+
+    def declare(self, name: str, probe: Callable[[], None], *, needs: str | None = None) -> None:
+        """`probe` tries the feature from start to end, and raises if it does not work."""
+        self._probes[name] = probe, needs
+
+    def survey(self) -> dict[str, bool]:
+        return {name: self.works(name) for name in self._probes}
+
+    def works(self, name: str) -> bool:
+        if name not in self._probes:
+            return False
+        if name not in self._proved and name not in self.reasons:
+            self._prove(name)
+        return name not in self.reasons
+
+    def use(self, name: str) -> bool:
+        """Like `works`, for a caller that is about to fall back if it does not."""
+        if self.works(name):
+            return True
+        if name in self.reasons:
+            self.fall_back(name, self.reasons[name])
+        return False
+
+    def turn_off(self, name: str, reason: str) -> None:
+        self.fall_back(name, reason)
+        self.reasons[name] = reason
+
+    def fall_back(self, name: str, reason: str) -> None:
+        """Say, once, that a fallback is being taken. What the user turned off needs no saying."""
+        needs = self._probes[name][1] if name in self._probes else None
+        if name in settings().disabled or (needs is not None and needs in self.reasons):
+            return
+        text = f"{name} is not available on {self._device} ({reason})"
+        accept = "" if name == "pool_segment" else f" Add {name} to SYMM_DISABLE to choose that yourself."
+        if settings().strict:
+            raise SymmError(f"{text}, and SYMM_STRICT forbids falling back to {FALLBACKS[name]}.{accept}")
+        if name not in self.taken:
+            self.taken[name] = reason
+            warnings.warn(
+                f"{text}; falling back to {FALLBACKS[name]}.{accept}", FallbackWarning, stacklevel=2
+            )
+
+    def _prove(self, name: str) -> None:
+        probe, needs = self._probes[name]
+        if name in settings().disabled:
+            self.reasons[name] = "turned off in the environment"
+        elif needs is not None and not self.works(needs):
+            self.reasons[name] = f"it needs {needs}"
+        else:
+            try:
+                probe()
+            except (DriverError, OSError) as error:
+                # A full GPU says nothing about the feature, so ask again next time.
+                if getattr(error, "code", None) != abi.CUDA_ERROR_OUT_OF_MEMORY:
+                    self.reasons[name] = str(error)
+            else:
+                self._proved.add(name)

@@ -1,0 +1,114 @@
+"""A group's first round connects its ranks and gives them a control block.
+
+Sockets are abstract, so no file is left behind, and they listen only during this round. Any process can find
+their names, so a caller proves its rank with a token that it published in the group's store.
+"""
+
+import os
+import secrets
+import socket
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from symm._native import Control
+from symm.errors import SymmError
+from symm.group.wires import Wires
+
+if TYPE_CHECKING:
+    from symm.group.rounds import Round
+
+_STRANGERS = 64  # connections from outside the group that may queue without crowding a peer out
+
+
+def host_identity() -> str:
+    """Equal for processes that can reach each other's abstract sockets."""
+    named = os.environ.get(f"SYMM_HOST_ID_RANK{os.environ.get('RANK')}") or os.environ.get("SYMM_HOST_ID")
+    if named:
+        return named
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot}/{os.stat('/proc/self/ns/net').st_ino}"
+    except OSError:
+        return socket.gethostname()
+
+
+def meet(round: "Round") -> None:
+    group = round.group
+    wires = Wires()
+    with ExitStack() as undo, _new_socket() as listener:
+        undo.callback(wires.close)
+        address = f"\0symm-{secrets.token_hex(16)}"
+        listener.bind(address)
+        listener.listen(group.size + _STRANGERS)
+        token = secrets.token_hex(16)
+        cores = sum(1 << core for core in os.sched_getaffinity(0))
+        cards = round.gather(
+            {"host": host_identity(), "address": address, "token": token, "cores": f"{cores:x}"}
+        )
+        _require_one_host(round, cards)
+
+        for peer in range(group.rank):
+            wires.add(peer, wire := _new_socket())
+            wire.connect(cards[peer]["address"])
+            wire.send(token.encode())
+        round.exchange(b"")
+        _accept(listener, wires, {cards[peer]["token"]: peer for peer in range(group.rank + 1, group.size)})
+
+        for card in cards:
+            cores |= int(card["cores"], 16)
+        control = _share_control(round, wires, undo, spin=cores.bit_count() >= group.size)
+        round.exchange(b"")
+        undo.pop_all()
+    group.connect(control, wires)
+
+
+def _new_socket() -> socket.socket:
+    return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+
+
+def _require_one_host(round: "Round", cards: list[Any]) -> None:
+    here = cards[round.group.rank]["host"]
+    if far := [str(rank) for rank, card in enumerate(cards) if card["host"] != here]:
+        round.refuse(
+            f"rank {round.group.rank} cannot reach the memory of rank {', '.join(far)}, on another host "
+            "or in another network namespace. Rendezvous on a group whose ranks share a host."
+        )
+
+
+def _accept(listener: socket.socket, wires: Wires, expected: dict[str, int]) -> None:
+    """Every peer has already connected and sent its token, so whoever is silent is a stranger."""
+    while expected:
+        try:
+            wire, _ = listener.accept()
+        except BlockingIOError:
+            raise SymmError(f"rank {min(expected.values())}'s connection did not arrive") from None
+        try:
+            token = wire.recv(64, socket.MSG_DONTWAIT).decode(errors="replace")
+        except OSError:
+            token = ""
+        if token in expected:
+            wires.add(expected.pop(token), wire)
+        else:
+            wire.close()
+
+
+def _share_control(round: "Round", wires: Wires, undo: ExitStack, *, spin: bool) -> Control:
+    group, step = round.group, round.step
+
+    def attach(fd: int) -> Control:
+        try:
+            control = Control(fd, group.rank, group.size, spin)
+        except BaseException:
+            os.close(fd)
+            raise
+        undo.callback(control.close)
+        return control
+
+    if group.rank == 0:
+        control = attach(fd := os.memfd_create("symm-control"))
+        wires.send(step, 0, fd)
+        round.exchange(b"")
+        return control
+    round.exchange(b"")
+    return attach(wires.receive(0, step, 0))

@@ -1,0 +1,130 @@
+"""What a rank keeps for one process group."""
+
+import heapq
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from torch._C._distributed_c10d import Store
+
+from symm._native import CELLS, Control
+from symm.errors import BrokenGroupError, SymmError
+from symm.group.store import StoreSteps
+from symm.group.wires import Wires
+
+
+class Group:
+    control: Control  # from when the ranks have met
+    wires: Wires
+
+    def __init__(self, name: str, rank: int, size: int, store: Store) -> None:
+        self.name = name
+        self.rank = rank
+        self.size = size
+        self.peers = ((1 << size) - 1) & ~(1 << rank)
+        self.lock = threading.RLock()  # held for a round
+        self.rounds = 0
+        self.store: StoreSteps | None = StoreSteps(store, rank, size)  # until the ranks have met
+        self.met = False
+        self.retired = False
+        self.closed = False
+
+        # The layers above keep their state for this group here, so that it goes when the group does.
+        self.links: dict[tuple[int, ...], Any] = {}
+        self.attachments: dict[type, Any] = {}
+        self.on_close: list[Callable[[], None]] = []
+
+        self._free_cells: list[int] = []
+        self._cells = iter(range(CELLS))
+        self._housekeeper: threading.Thread | None = None
+        self._stopping = False
+
+    def connect(self, control: Control, wires: Wires) -> None:
+        self.control, self.wires, self.store, self.met = control, wires, None, True
+        self._housekeeper = threading.Thread(target=self._keep_house, name=f"symm-{self.name}", daemon=True)
+        self._housekeeper.start()
+
+    def check(self) -> None:
+        if self.met and self.control.failure() is not None:
+            self.raise_broken()
+
+    def raise_broken(self) -> NoReturn:
+        raise BrokenGroupError(
+            f"group {self.name!r} is broken: {self.control.failure()}. Pending outputs are undefined. "
+            "Make a new process group; if a peer was only slow, raise the timeout or SYMM_TIMEOUT."
+        )
+
+    def take_cell(self, ranks: int) -> int:
+        """A cell that holds `ranks` until each has left it. Low ones come first: they have doorbells."""
+        # Only a round takes cells, so the heap cannot empty between the look and the pop.
+        index = heapq.heappop(self._free_cells) if self._free_cells else next(self._cells, None)
+        if index is None:
+            raise SymmError(f"group {self.name!r} is at its limit of {CELLS} live tensors. Free some.")
+        self.control.set_cell(index, ranks)
+        return index
+
+    def free_cell(self, index: int) -> None:
+        heapq.heappush(self._free_cells, index)
+
+    def retire(self) -> None:
+        """Torch's group is gone. This runs in a finalizer, so the housekeeper does the work."""
+        self.retired = True
+        self.store = None
+        self.nudge(1 << self.rank)
+
+    def nudge(self, ranks: int) -> None:
+        if self.met:
+            self.control.nudge(ranks)
+
+    def _keep_house(self) -> None:
+        """Let go of what peers are waiting for, whatever the program's own threads are doing."""
+        seen = 0
+        while not (self._stopping or self.closed):
+            if (nudges := self.control.await_nudge(seen, -1)) == seen or self._stopping:
+                continue
+            seen = nudges
+            try:
+                self.tend()
+            except SymmError as error:
+                warnings.warn(f"symm is holding on to memory: {error}", RuntimeWarning, stacklevel=1)
+
+    def tend(self) -> None:
+        for link in list(self.links.values()):
+            link.tend()
+        # A retired group has no rounds, so its lock is never held for long.
+        if self.met and self.lock.acquire(blocking=self.retired):
+            try:
+                self._tend_between_rounds()
+            finally:
+                self.lock.release()
+
+    def _tend_between_rounds(self) -> None:
+        if self.closed:
+            return
+        self.wires.drain()
+        for key, link in list(self.links.items()):
+            if link.release_if_unused():
+                del self.links[key]
+        if self.retired and not self.links:
+            self.closed = True
+            self.control.close()
+            self.wires.close()
+            while self.on_close:
+                self.on_close.pop()()
+            self.attachments.clear()
+            self.nudge(self.peers | 1 << self.rank)
+
+    def stop_housekeeping(self) -> None:
+        """No driver call may race with the driver's own teardown at exit."""
+        self._stopping = True
+        self.nudge(1 << self.rank)
+        if self._housekeeper is not None:
+            self._housekeeper.join(timeout=5)
+
+    def abandon(self) -> None:
+        """In a forked child: let go of the parent's descriptors and touch nothing that is shared."""
+        self.store = None
+        if self.met:
+            self.control.abandon()
+            self.wires.close()

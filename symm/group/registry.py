@@ -1,0 +1,78 @@
+"""One `Group` for each of torch's process groups, for as long as that lives."""
+
+import atexit
+import os
+import threading
+import weakref
+
+import torch.distributed as dist
+from torch._C._distributed_c10d import _resolve_process_group
+
+from symm._native import MAX_RANKS
+from symm.group.group import Group
+
+# By the id of a live process group: the entry goes before the id can be used again.
+_groups: dict[int, tuple[Group, weakref.ref[dist.ProcessGroup]]] = {}
+_every_group: weakref.WeakSet[Group] = weakref.WeakSet()
+_lock = threading.Lock()
+
+
+def process_group(group: object) -> dist.ProcessGroup:
+    if isinstance(group, dist.ProcessGroup):
+        return group
+    if not dist.is_initialized():
+        raise ValueError(f"no process group {group!r}: call torch.distributed.init_process_group first")
+    if isinstance(group, str):
+        try:
+            return _resolve_process_group(group)  # type: ignore[arg-type]
+        except RuntimeError:
+            names = ", ".join(map(repr, dist.distributed_c10d._world.pg_names.values()))
+            raise ValueError(f"no process group is named {group!r}. This rank is in: {names}") from None
+    if isinstance(group, int) and group == dist.GroupMember.NON_GROUP_MEMBER:
+        raise ValueError(f"rank {dist.get_rank()} is not a member of this group")
+    raise TypeError(f"group must be a ProcessGroup, such as dist.group.WORLD, or its name, not {group!r}")
+
+
+def resolve(group: object) -> Group:
+    torch_group = process_group(group)
+    entry = _groups.get(id(torch_group))
+    return entry[0] if entry else _register(torch_group)
+
+
+def _register(torch_group: dist.ProcessGroup) -> Group:
+    if torch_group.size() > MAX_RANKS:
+        raise ValueError(f"a group can have at most {MAX_RANKS} ranks; this one has {torch_group.size()}")
+    key, groups = id(torch_group), _groups
+
+    def forget(_: object) -> None:
+        groups.pop(key)[0].retire()
+
+    with _lock:
+        if key not in groups:
+            store = torch_group.get_group_store()
+            group = Group(torch_group.group_name, torch_group.rank(), torch_group.size(), store)
+            groups[key] = group, weakref.ref(torch_group, forget)
+            _every_group.add(group)
+        return groups[key][0]
+
+
+def all_groups() -> list[Group]:
+    """The groups that are in use, and the destroyed ones whose memory still is."""
+    with _lock:
+        return [group for group in _every_group if not group.closed]
+
+
+@atexit.register
+def _stop_housekeeping() -> None:
+    for group in all_groups():
+        group.stop_housekeeping()
+
+
+def _after_fork() -> None:
+    global _groups, _every_group, _lock
+    for group in _every_group:
+        group.abandon()
+    _groups, _every_group, _lock = {}, weakref.WeakSet(), threading.Lock()
+
+
+os.register_at_fork(after_in_child=_after_fork)

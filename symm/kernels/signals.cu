@@ -1,0 +1,88 @@
+// Signals and barriers. Each runs as one block with a thread for each rank; native/signals.c is the host
+// twin.
+#include "wait.cuh"
+
+enum { OP_BARRIER, OP_PUT, OP_WAIT };
+
+struct Signal {
+    Status *status;
+    u64 timeout_ms;
+    u32 op, channel, peer, rank, world;
+    u32 *words[MAX_RANKS]; // each rank's pad; for a doorbell barrier, the row
+};
+
+__device__ bool flip(u32 *word, u32 from, u32 to) {
+    u32 old;
+    asm volatile("atom.acq_rel.sys.cas.b32 %0, [%1], %2, %3;"
+                 : "=r"(old)
+                 : "l"(word), "r"(from), "r"(to)
+                 : "memory");
+    return old == from;
+}
+
+// Every thread calls this, with the ranks that it gave up on.
+__device__ bool all_arrived(const Signal &signal, u64 absent) {
+    __shared__ u64 missing;
+    if (threadIdx.x == 0)
+        missing = 0;
+    if (!__syncthreads_or(absent != 0))
+        return true;
+    atomicOr(&missing, absent);
+    __syncthreads();
+    if (threadIdx.x == 0)
+        report(signal.status, signal.op, signal.channel, missing, signal.timeout_ms);
+    return false;
+}
+
+extern "C" __global__ void pad_signal(const __grid_constant__ Signal signal) {
+    const u32 peer = threadIdx.x;
+    const u64 base = (u64)signal.channel * signal.world;
+    bool done = true;
+    if (signal.op == OP_BARRIER ? peer != signal.rank : peer == signal.peer) {
+        u32 *theirs = signal.words[peer] + base + signal.rank,
+            *ours = signal.words[signal.rank] + base + peer;
+        bool put = signal.op == OP_WAIT, taken = signal.op == OP_PUT;
+        auto advance = [&] {
+            put = put || flip(theirs, 0, 1);
+            taken = taken || flip(ours, 1, 0);
+            return put && taken;
+        };
+        done = await(advance, 1ull << peer, signal.status, signal.timeout_ms);
+    }
+    all_arrived(signal, done ? 0 : 1ull << peer);
+}
+
+// The stream barrier of native/watchdog.c, for graph capture: a replay needs a timer of its own.
+extern "C" __global__ void doorbell_barrier(const __grid_constant__ Signal signal) {
+    constexpr u32 UNTIMED_TICKET = 0x80000000;
+    const u32 peer = threadIdx.x, rank = signal.rank;
+    u32 *row = signal.words[0];
+    if (peer == 0)
+        store_release(row + rank, UNTIMED_TICKET);
+    __syncthreads();
+    u64 absent = 0;
+    if (rank == 0) {
+        auto arrived = [&] { return load_acquire(row + peer) != 0; };
+        absent = await(arrived, 1ull << peer, signal.status, signal.timeout_ms) ? 0 : 1ull << peer;
+    } else if (peer == 0) {
+        // Rank 0 may be late itself, so we cannot leave it to notice that a third rank has died.
+        auto released = [&] { return (int)load_acquire(row + rank) >= 0; };
+        if (!await(released, ~0ull, signal.status, signal.timeout_ms)) {
+            for (u32 other = 0; other < signal.world; other++)
+                absent |= (u64)(load_acquire(row + other) == 0) << other;
+            absent |= signal.status->dead;
+            absent = absent ? absent : 1;
+        }
+    }
+    if (all_arrived(signal, absent) && rank == 0)
+        store_release(row + peer, 0);
+}
+
+struct Store {
+    u32 *word;
+    u32 value;
+};
+
+extern "C" __global__ void store_word(const Store store) {
+    store_release(store.word, store.value);
+}

@@ -1,0 +1,58 @@
+// How a kernel waits for a peer: with a deadline, and without a trap, which would kill the context.
+
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+constexpr int MAX_RANKS = 64;
+
+// KernelStatus of native/control.h, in pinned host memory.
+struct Status {
+    volatile u32 stop, failed;
+    volatile u64 dead;
+    volatile u32 op, channel;
+    volatile u64 missing, timeout_ms;
+};
+
+__device__ inline u64 now_ns() {
+    u64 now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
+__device__ inline u32 load_acquire(const u32 *word) {
+    u32 value;
+    asm volatile("ld.acquire.sys.u32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
+    return value;
+}
+
+__device__ inline void store_release(u32 *word, u32 value) {
+    asm volatile("st.release.sys.u32 [%0], %1;" : : "l"(word), "r"(value) : "memory");
+}
+
+// Returns false if it gave up. The status is across the bus, so only a wait that is already long reads it.
+template <class Ready> __device__ bool await(Ready ready, u64 peers, Status *status, u64 timeout_ms) {
+    constexpr u64 CHECK_EVERY_NS = 200000;
+    if (ready())
+        return true;
+    const u64 start = now_ns();
+    for (u64 next_check = start + CHECK_EVERY_NS; !ready();) {
+        const u64 now = now_ns();
+        if (now < next_check)
+            continue;
+        if (status->stop || status->failed || status->dead & peers || now - start >= timeout_ms * 1000000)
+            return ready();
+        next_check = now + CHECK_EVERY_NS;
+    }
+    return true;
+}
+
+__device__ inline void report(Status *status, u32 op, u32 channel, u64 missing, u64 timeout_ms) {
+    if (status->stop || status->failed)
+        return;
+    status->op = op;
+    status->channel = channel;
+    status->missing = missing;
+    status->timeout_ms = timeout_ms;
+    __threadfence_system();
+    status->failed = 1;
+}

@@ -1,0 +1,1 @@
+"""The pool, rendezvous, the handle and its signals."""

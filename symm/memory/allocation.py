@@ -1,0 +1,54 @@
+"""Making symmetric tensors, and telling the pool how they are used."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from symm.memory import checks, pools, tensors
+
+
+def empty(
+    *size: int | Sequence[int], dtype: torch.dtype | None = None, device: pools.DeviceLike = None
+) -> torch.Tensor:
+    """An uninitialised tensor that can be passed to `rendezvous`. This call involves no other rank."""
+    shape: Any = size
+    if len(size) == 1 and isinstance(size[0], (tuple, list)):
+        shape = tuple(size[0])
+    if dtype is None:
+        dtype = torch.get_default_dtype()
+    nbytes = tensors.itemsize(dtype)
+    for length in shape:
+        if type(length) is not int or not 0 <= length < 1 << 63:
+            return empty(checks.shape(shape), dtype=dtype, device=device)
+        nbytes *= length
+    pool = pools.get(device)
+    lease = pool.allocate(nbytes)
+    return tensors.wrap(pool.device, lease.block.address, shape, dtype, lease, own=True)
+
+
+def is_symm_mem_tensor(tensor: torch.Tensor) -> bool:
+    """Whether `tensor` came from `empty`, or is a view of one that did. This involves no other rank."""
+    return tensors.own_lease(checks.tensor("tensor", tensor)) is not None
+
+
+def record_stream(tensor: torch.Tensor, stream: Any) -> None:
+    """Keep the memory behind a symmetric tensor or peer view from reuse until `stream` has finished the work
+    that it has when the last of them is dropped.
+
+    `stream` is a `torch.cuda.Stream`, or a raw handle that must then stay valid for the life of the process.
+    """
+    lease = tensors.any_lease(checks.tensor("tensor", tensor))
+    if lease is None:
+        raise tensors.foreign(tensor)
+    pool = lease.block.pool
+    pool.check()
+    if isinstance(stream, torch.cuda.Stream):
+        if stream.device != pool.device.torch_device:
+            raise ValueError(f"the stream is on {stream.device}, but the tensor is on {pool.device.name}")
+        stream = stream.cuda_stream
+    elif type(stream) is not int:
+        raise TypeError(f"stream must be a torch.cuda.Stream or a raw stream handle, not {stream!r}")
+    if pool.device.capturing(checks.integer("stream", stream)):
+        pool.captured.add(lease)
+    lease.block.streams.add(stream)

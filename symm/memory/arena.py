@@ -1,0 +1,68 @@
+"""Best-fit cutting of segments into spans.
+
+Choices depend on sizes, offsets and the order in which segments were added, never on addresses, so ranks that
+ask for the same things get the same offsets.
+"""
+
+from bisect import bisect_left, insort
+from dataclasses import dataclass
+
+from symm.backends.base import Region
+
+
+@dataclass(eq=False)
+class Segment:
+    id: int  # never used twice in a pool
+    region: Region
+
+
+class Arena:
+    def __init__(self) -> None:
+        self.segments: dict[int, Segment] = {}
+        self.reserved = 0
+        self._gaps: list[tuple[int, int, int]] = []  # (size, segment, offset), sorted
+        self._size_from: dict[tuple[int, int], int] = {}
+        self._size_until: dict[tuple[int, int], int] = {}
+
+    def add(self, segment: Segment, *, taken: int) -> None:
+        """Its first `taken` bytes are in use from the start."""
+        self.segments[segment.id] = segment
+        self.reserved += segment.region.size
+        if segment.region.size > taken:
+            self._open(segment.region.size - taken, segment.id, taken)
+
+    def take(self, size: int) -> tuple[Segment, int] | None:
+        index = bisect_left(self._gaps, (size,))
+        if index == len(self._gaps):
+            return None
+        room, segment, offset = self._gaps[index]
+        self._close(room, segment, offset)
+        if room > size:
+            self._open(room - size, segment, offset + size)
+        return self.segments[segment], offset
+
+    def give(self, segment: Segment, offset: int, size: int) -> None:
+        if after := self._size_from.get((segment.id, offset + size), 0):
+            self._close(after, segment.id, offset + size)
+        if before := self._size_until.get((segment.id, offset), 0):
+            self._close(before, segment.id, offset - before)
+        self._open(before + size + after, segment.id, offset - before)
+
+    def remove_if_unused(self, segment: Segment) -> bool:
+        if self._size_from.get((segment.id, 0)) != segment.region.size:
+            return False
+        self._close(segment.region.size, segment.id, 0)
+        self.reserved -= segment.region.size
+        del self.segments[segment.id]
+        return True
+
+    def remove_unused(self) -> list[Segment]:
+        return [segment for segment in list(self.segments.values()) if self.remove_if_unused(segment)]
+
+    def _open(self, size: int, segment: int, offset: int) -> None:
+        insort(self._gaps, (size, segment, offset))
+        self._size_from[segment, offset] = self._size_until[segment, offset + size] = size
+
+    def _close(self, size: int, segment: int, offset: int) -> None:
+        del self._gaps[bisect_left(self._gaps, (size, segment, offset))]
+        del self._size_from[segment, offset], self._size_until[segment, offset + size]

@@ -1,0 +1,213 @@
+"""What a rendezvous returns."""
+
+import math
+import struct
+from collections.abc import Sequence
+
+import torch
+
+from symm._native import OP_BARRIER, OP_PUT, OP_WAIT, Lease
+from symm.backends.base import Device
+from symm.memory import checks, pools, tensors
+from symm.memory.blocks import Binding, use
+from symm.memory.pads import POINTER_TABLE, tables_offset
+from symm.memory.signals import write32
+from symm.settings import LONGEST_TIMEOUT, settings
+
+_LONGEST_TIMEOUT_MS = int(LONGEST_TIMEOUT * 1000)
+_WORD_MAX = (1 << 32) - 1
+
+
+class SymmetricMemory:
+    """One tensor on every rank of a group. The handle, and each view that it gives, keeps them all alive."""
+
+    __slots__ = ("__weakref__", "_binding", "_group", "_lease", "_packed_pads")
+
+    def __init__(self, lease: Lease, binding: Binding) -> None:
+        self._lease = lease
+        self._binding = binding
+        self._group = binding.link.group
+        self._packed_pads = b""
+
+    def __repr__(self) -> str:
+        return (
+            f"<symm.SymmetricMemory: {self.buffer_size} bytes on {self._binding.link.pool.device.name}, "
+            f"rank {self.rank} of {self.world_size} in group {self.group_name!r}>"
+        )
+
+    @property
+    def rank(self) -> int:
+        return self._group.rank
+
+    @property
+    def world_size(self) -> int:
+        return self._group.size
+
+    @property
+    def group_name(self) -> str:
+        return self._group.name
+
+    @property
+    def device(self) -> torch.device:
+        return self._binding.link.pool.device.torch_device
+
+    @property
+    def buffer_size(self) -> int:
+        return int(self._lease.block.nbytes)
+
+    @property
+    def offset(self) -> int:
+        """Always 0: `buffer_ptrs` point at the tensors themselves."""
+        return 0
+
+    @property
+    def signal_pad_size(self) -> int:
+        return self._binding.pad_size
+
+    @property
+    def buffer_ptrs(self) -> list[int]:
+        self._use()
+        return self._binding.buffers.copy()
+
+    @property
+    def signal_pad_ptrs(self) -> list[int]:
+        self._use()
+        return self._binding.pads.copy()
+
+    @property
+    def multicast_ptr(self) -> int:
+        """An address whose stores reach this tensor on every rank, or 0 on every rank."""
+        self._use()
+        return self._binding.multicast
+
+    @property
+    def buffer_ptrs_dev(self) -> int:
+        """The address of `buffer_ptrs` as an array in the device's memory."""
+        return self._tables()
+
+    @property
+    def signal_pad_ptrs_dev(self) -> int:
+        return self._tables() + POINTER_TABLE
+
+    def get_buffer(
+        self, rank: int, sizes: Sequence[int], dtype: torch.dtype, storage_offset: int = 0
+    ) -> torch.Tensor:
+        """A view of `rank`'s tensor, from `storage_offset` elements in."""
+        rank = self._check_rank("rank", rank)
+        base, own = self._binding.buffers[rank], rank == self.rank
+        return self._view("buffer", base, self.buffer_size, sizes, dtype, storage_offset, own=own)
+
+    def get_remote_tensor(self, peer: int, sizes: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        return self.get_buffer(self._check_rank("peer", peer), sizes, dtype)
+
+    def get_signal_pad(
+        self, rank: int, sizes: Sequence[int] = (), dtype: torch.dtype | None = None, storage_offset: int = 0
+    ) -> torch.Tensor:
+        """A view of `rank`'s signal pad: by default all of it, as uint32."""
+        base, size = self._binding.pads[self._check_rank("rank", rank)], self.signal_pad_size
+        dtype = torch.uint32 if dtype is None else dtype
+        if not (sizes := checks.shape(sizes)):
+            length = size // tensors.itemsize(dtype)
+            sizes = (length - checks.integer("storage_offset", storage_offset, 0, length),)
+        return self._view("signal pad", base, size, sizes, dtype, storage_offset, own=False)
+
+    def barrier(self, channel: int = 0, timeout_ms: int = 0) -> None:
+        """Hold this rank's later work until every rank's earlier work is done. A GPU's host does not wait."""
+        self._signal(OP_BARRIER, channel, 0, timeout_ms)
+
+    def put_signal(self, dst_rank: int, channel: int = 0, timeout_ms: int = 0) -> None:
+        """Signal `dst_rank`, once it has taken our previous signal on this channel."""
+        self._signal(OP_PUT, channel, self._check_rank("dst_rank", dst_rank), timeout_ms)
+
+    def wait_signal(self, src_rank: int, channel: int = 0, timeout_ms: int = 0) -> None:
+        """Take a signal from `src_rank`. What it wrote before signalling is then visible."""
+        self._signal(OP_WAIT, channel, self._check_rank("src_rank", src_rank), timeout_ms)
+
+    @staticmethod
+    def stream_write_value32(input: torch.Tensor, offset: int, val: int) -> torch.Tensor:
+        """Set `input[offset]` after the stream's earlier work, which whoever sees the value also sees."""
+        value = checks.integer("val", val, 0, _WORD_MAX)
+        device, address, stream = _locate_words(input, offset, 1)
+        write32(device, address, value, stream)
+        return input
+
+    @staticmethod
+    def memset32(input: torch.Tensor, offset: int, val: int, count: int = 1) -> torch.Tensor:
+        """Set `count` words of `input` from `offset` on, in stream order."""
+        value, count = checks.integer("val", val, 0, _WORD_MAX), checks.integer("count", count, 1)
+        device, address, stream = _locate_words(input, offset, count)
+        device.fill32(address, value, count, stream)
+        return input
+
+    def _use(self) -> int:
+        self._group.check()
+        return use(self._lease)
+
+    def _check_rank(self, name: str, rank: int) -> int:
+        return checks.integer(name, rank, 0, self._group.size - 1)
+
+    def _view(
+        self,
+        what: str,
+        base: int,
+        room: int,
+        sizes: Sequence[int],
+        dtype: torch.dtype,
+        offset: int,
+        *,
+        own: bool,
+    ) -> torch.Tensor:
+        shape, itemsize = checks.shape(sizes), tensors.itemsize(dtype)
+        start = checks.integer("storage_offset", offset) * itemsize
+        if (end := start + math.prod(shape) * itemsize) > room:
+            raise ValueError(
+                f"sizes {shape} of {dtype} at storage_offset {offset} need {end} bytes; the {what} has {room}"
+            )
+        self._use()
+        return tensors.wrap(self._binding.link.pool.device, base + start, shape, dtype, self._lease, own=own)
+
+    def _tables(self) -> int:
+        self._use()
+        binding = self._binding
+        address = binding.pad.address + tables_offset(binding.pad_size)
+        if not binding.tables_written:
+            data = b"".join(
+                _pack(each).ljust(POINTER_TABLE, b"\0") for each in (binding.buffers, binding.pads)
+            )
+            binding.link.pool.device.upload(address, data)
+            binding.tables_written = True
+        return address
+
+    def _signal(self, op: int, channel: int, peer: int, timeout_ms: int) -> None:
+        binding, group = self._binding, self._group
+        channel = checks.integer("channel", channel, 0, binding.pad_size // (4 * group.size) - 1)
+        timeout_ms = checks.integer("timeout_ms", timeout_ms, 0, _LONGEST_TIMEOUT_MS)
+        timeout_ms = timeout_ms or math.ceil(settings().timeout * 1000)
+        self._packed_pads = pads = self._packed_pads or _pack(binding.pads)
+        try:
+            binding.link.signals.run(op, binding, pads, channel, peer, timeout_ms, self._use())
+        except BaseException as error:
+            # The peers would wait out their deadlines for a signal that is lost, or half given.
+            group.control.fail(f"rank {group.rank} could not signal: {str(error) or type(error).__name__}")
+            raise
+
+
+def _pack(pointers: list[int]) -> bytes:
+    return struct.pack(f"{len(pointers)}Q", *pointers)
+
+
+def _locate_words(words: torch.Tensor, offset: int, count: int) -> tuple[Device, int, int]:
+    """The device, address and stream for a write to any uint32 tensor, symmetric or not."""
+    checks.tensor("input", words)
+    if words.dtype != torch.uint32 or words.dim() != 1 or not words.is_contiguous():
+        raise ValueError(
+            "input must be a flat, contiguous torch.uint32 tensor, "
+            f"not {words.dtype} with shape {tuple(words.shape)} and strides {words.stride()}"
+        )
+    if (offset := checks.integer("offset", offset)) + count > words.numel():
+        raise ValueError(f"{count} words at offset {offset} do not fit in an input of {words.numel()}")
+    address = words.data_ptr() + 4 * offset
+    if (lease := tensors.any_lease(words)) is not None:
+        return lease.block.pool.device, address, use(lease)
+    device = pools.device_of(words.device)
+    return device, address, device.stream()

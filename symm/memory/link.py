@@ -1,0 +1,110 @@
+"""A link joins one pool on each rank of a group, and remembers which segments are mapped where.
+
+Its contents change only when a round commits or when a segment is retired, never to be offered again.
+So every rank knows, without asking, which of the offered segments are new.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from symm.backends.base import Region
+from symm.backends.multicast import Multicast
+from symm.group import Group
+from symm.memory.arena import Segment
+from symm.memory.signals import Signals
+
+if TYPE_CHECKING:
+    from symm.memory.pool import Pool
+
+
+class Shared(NamedTuple):
+    """A segment as one link sees it. The cells are its owner's."""
+
+    region: Region
+    offered_cell: int  # nonzero until the owner retires the segment
+    mapped_cell: int  # the peers that have it mapped
+
+
+class Link:
+    def __init__(
+        self, pool: "Pool", group: Group, uuids: list[str], signals: Signals, *, fabric: bool, multicast: bool
+    ) -> None:
+        self.pool = pool
+        self.group = group
+        self.uuids = uuids
+        self.signals = signals
+        self.fabric = fabric
+        self.multicast = multicast
+        self.bindings = 0
+        self.segments: list[dict[int, Shared]] = [{} for _ in range(group.size)]  # by rank, then by id
+        self.multicasts: dict[tuple[int, ...], Multicast] = {}  # by every rank's segment id
+        self._withdrawn: dict[int, Shared] = {}
+
+    def living(self, ranks: int, *, ask: bool) -> int:
+        """A dead rank holds nothing. Finding that out takes system calls, so it is part of asking."""
+        if ask or self.group.retired:
+            ranks &= ~self.group.control.dead()
+        if ask:
+            self.group.nudge(ranks)
+        return ranks
+
+    def mapped_bytes(self) -> int:
+        peers = (each for rank, each in enumerate(self.segments) if rank != self.group.rank)
+        return sum(shared.region.size for segments in peers for shared in segments.values())
+
+    def tend(self) -> None:
+        self.pool.tend()
+
+    def withdraw(self, segment: Segment) -> None:
+        group = self.group
+        if (shared := self._remove(group.rank, segment.id)) is not None:
+            self._withdrawn[segment.id] = shared
+            group.control.set_cell(shared.offered_cell, 0)
+            group.nudge(group.peers)
+
+    def forget(self, segment: Segment, *, ask: bool) -> bool:
+        """Whether a withdrawn segment is out of this link for good."""
+        group = self.group
+        if (shared := self._withdrawn.get(segment.id)) is not None:
+            if self.living(group.control.cell(group.rank, shared.mapped_cell), ask=ask):
+                return False
+            del self._withdrawn[segment.id]
+            group.free_cell(shared.offered_cell)
+            group.free_cell(shared.mapped_cell)
+        return True
+
+    def unmap_withdrawn(self) -> None:
+        control = self.group.control
+        for rank, segments in enumerate(self.segments):
+            if rank != self.group.rank:
+                for key in [
+                    key for key, each in segments.items() if not control.cell(rank, each.offered_cell)
+                ]:
+                    self._unmap(rank, key)
+
+    def release_if_unused(self) -> bool:
+        """Between rounds: unmap what nothing will use again. True if that was everything."""
+        if self.bindings:
+            return False
+        group, sharing = self.group, self.pool.sharing
+        gone = group.peers if group.retired else group.control.dead()
+        with sharing.lock:
+            for rank, segments in enumerate(self.segments):
+                for key in list(segments) if gone >> rank & 1 else ():
+                    self._unmap(rank, key)
+            if group.retired:
+                sharing.links.remove(self)
+                sharing.sweep()
+        return group.retired
+
+    def _unmap(self, rank: int, key: int) -> None:
+        shared = self._remove(rank, key)
+        assert shared is not None
+        shared.region.undo.run()
+        self.group.control.leave((shared.mapped_cell,), rank)
+        self.group.nudge(1 << rank)
+
+    def _remove(self, rank: int, key: int) -> Shared | None:
+        # Multicast goes first: unbinding can fail once the memory is released.
+        for members in [members for members in self.multicasts if members[rank] == key]:
+            self.multicasts.pop(members).undo.run()
+        return self.segments[rank].pop(key, None)

@@ -1,0 +1,129 @@
+"""The slow half of a rendezvous: opening a link, mapping new segments, and making multicast objects."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from symm.backends.base import Export, Region, Undo
+from symm.backends.gpu import Gpu
+from symm.backends.multicast import Multicast
+from symm.group import Round
+from symm.memory.agreement import all_have
+from symm.memory.arena import Segment
+from symm.memory.link import Link, Shared
+from symm.memory.pool import Pool
+from symm.memory.signals import open_signals
+
+Mapped = dict[tuple[int, int], Shared]  # by (rank, segment id)
+
+
+def open_link(round: Round, pool: Pool) -> Link:
+    group, device = round.group, pool.device
+    round.doing = f"prepare {device.name}"
+    cards = round.gather([pool.backend.name, device.uuid])
+    backends, uuids = [card[0] for card in cards], [card[1] for card in cards]
+    if len(set(backends)) > 1:
+        used = ", ".join(f"rank {rank} uses {name}" for rank, name in enumerate(backends))
+        round.refuse(f"the ranks' tensors are on different backends: {used}. Use one on every rank.")
+    fabric = multicast = False
+    if isinstance(device, Gpu) and group.size > 1:
+        fabric = all_have(round, device.features, "fabric")
+        multicast = all_have(round, device.features, "multicast")
+        if multicast and len(set(uuids)) < group.size:
+            device.features.fall_back("multicast", f"ranks of group {group.name!r} share a GPU")
+            multicast = False
+    return Link(pool, group, uuids, open_signals(round, device), fabric=fabric, multicast=multicast)
+
+
+def map_segments(round: Round, link: Link, own: list[Segment], undo: Undo) -> Mapped:
+    """Map every rank's new segments on every other rank. `own` are this rank's."""
+    while True:
+        with Undo() as attempt:
+            mapped, failure = _try_mapping(round, link, own, attempt)
+        if failure is None:
+            undo.adopt(attempt)
+            return mapped
+        attempt.run()
+        if not link.fabric:
+            round.refuse(failure)
+        link.fabric = False
+        link.pool.device.features.fall_back("fabric", failure)
+
+
+def _try_mapping(round: Round, link: Link, own: list[Segment], undo: Undo) -> tuple[Mapped, str | None]:
+    group, backend, step = round.group, link.pool.backend, round.step
+    mapped: Mapped = {}
+
+    def offer(segment: Segment) -> list[Any]:
+        cells = []
+        for ranks in (1, group.peers):
+            cells.append(group.take_cell(ranks))
+            undo.add(group.free_cell, cells[-1])
+        mapped[group.rank, segment.id] = Shared(segment.region, *cells)
+        export = backend.export(segment.region, fabric=link.fabric) if group.peers else Export()
+        return [segment.id, segment.region.size, cells, _send(round, export, segment.id)]
+
+    def accept() -> None:
+        for rank, theirs in enumerate(offers):
+            round.doing = f"map rank {rank}'s memory"
+            for key, size, cells, sent in theirs if rank != group.rank else ():
+                with _received(round, sent, rank, step, key) as export:
+                    region = backend.map(export, size, link.uuids[rank])
+                undo.add(region.undo.run)
+                mapped[rank, key] = Shared(region, *cells)
+
+    round.doing = "export its memory"
+    offers, failure = round.attempt(lambda: [offer(segment) for segment in own])
+    return mapped, failure or round.attempt(accept)[1]
+
+
+def make_multicast(round: Round, link: Link, region: Region, size: int, undo: Undo) -> Multicast | None:
+    """The ranks agree after each stage: binding blocks for a device that will never be added, and a mapping
+    is only as good as the last rank's."""
+    group, gpu, step = round.group, link.pool.device, round.step
+    assert isinstance(gpu, Gpu)
+    multicast = Multicast(gpu, size)
+    undo.add(multicast.undo.run)
+    round.doing = "set up multicast"
+
+    def create() -> Any:
+        return None if group.rank else _send(round, multicast.create(group.size, fabric=link.fabric), 0)
+
+    def join() -> None:
+        if group.rank:
+            with _received(round, sent[0], 0, step, 0) as export:
+                multicast.open(export)
+        multicast.add_device()
+
+    sent, failure = round.attempt(create)
+    stages: tuple[Callable[[], None], ...] = (join, lambda: multicast.bind(region), multicast.map)
+    for stage in stages:
+        failure = failure or round.attempt(stage)[1]
+    if failure is None:
+        return multicast
+    link.multicast = False
+    multicast.undo.run()
+    group.wires.drain()
+    gpu.features.fall_back("multicast", failure)
+    return None
+
+
+def _send(round: Round, export: Export, label: int) -> list[Any]:
+    if export.fd is not None:
+        try:
+            round.group.wires.send(round.step, label, export.fd)
+        finally:
+            os.close(export.fd)
+    return [export.details, export.fd is not None]
+
+
+@contextmanager
+def _received(round: Round, sent: list[Any], rank: int, step: int, label: int) -> Iterator[Export]:
+    details, has_fd = sent
+    fd = round.group.wires.receive(rank, step, label) if has_fd else None
+    try:
+        yield Export(details, fd)
+    finally:
+        if fd is not None:
+            os.close(fd)

@@ -1,0 +1,105 @@
+"""Which backend and which pool serve a device."""
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from symm.backends import seam
+from symm.backends.base import Backend, Device
+from symm.backends.cuda import CudaBackend
+from symm.backends.host import HostBackend
+from symm.errors import SymmError
+from symm.memory.pool import Pool
+from symm.settings import GPU_BACKENDS, check_choice, settings
+
+DeviceLike = torch.device | str | int | None
+
+_HOST = -1
+_pools: dict[int, Pool] = {}  # by GPU index, or _HOST
+_finders: dict[Any, Callable[[], int]] = {}  # by the way that the caller spelled the device
+_chosen: str | None = None
+_lock = threading.RLock()
+
+
+def set_backend(name: str) -> None:
+    """Choose the backend for GPU memory, before its first use. CPU memory always uses HOST."""
+    global _chosen
+    name = check_choice("the GPU backend", name, GPU_BACKENDS)
+    with _lock:
+        if any(index != _HOST and pool.backend.name != name for index, pool in _pools.items()):
+            raise SymmError(
+                f"the GPU backend is already {_gpu_backend()}. Call set_backend before symm.empty."
+            )
+        _chosen = name
+
+
+def get_backend(device: DeviceLike) -> str | None:
+    """The name of the backend that serves `device`, or None if there is none for its type."""
+    kind = _parse(device).type
+    return "HOST" if kind == "cpu" else _gpu_backend() if kind == "cuda" else None
+
+
+def get(device: DeviceLike) -> Pool:
+    if device is None:
+        device = torch.get_default_device()
+    try:
+        return _pools[_finders[device]()]
+    except (KeyError, TypeError):
+        return _open(device)
+
+
+def device_of(device: torch.device) -> Device:
+    return seam.open_gpu(device.index) if device.type == "cuda" else get(device).device
+
+
+def existing() -> list[Pool]:
+    return list(_pools.values())
+
+
+def _gpu_backend() -> str:
+    return _chosen or settings().backend
+
+
+def _parse(device: DeviceLike) -> torch.device:
+    if device is None:
+        return torch.get_default_device()
+    try:
+        # Torch reads a bare index as its own accelerator, which a CPU build lacks.
+        return torch.device("cuda", device) if type(device) is int else torch.device(device)
+    except (RuntimeError, TypeError):
+        raise ValueError(f"device cannot be {device!r}. Choose from: 'cpu', 'cuda', 'cuda:N'") from None
+
+
+def _open(device: DeviceLike) -> Pool:
+    parsed = _parse(device)
+    if parsed.type not in ("cpu", "cuda"):
+        raise ValueError(f"there is no symmetric memory on {parsed}. Choose from: 'cpu', 'cuda', 'cuda:N'")
+    settings()
+    fixed: int | None = _HOST if parsed.type == "cpu" else parsed.index
+    with _lock:
+        finder = seam.index_finder() if fixed is None else lambda: fixed
+        if (index := finder()) not in _pools:
+            _pools[index] = Pool(_make_backend(index))
+        _finders[device] = finder
+        return _pools[index]
+
+
+def _make_backend(index: int) -> Backend:
+    return HostBackend() if index == _HOST else CudaBackend(seam.open_gpu(index))
+
+
+def _after_fork() -> None:
+    global _lock
+    for pool in _pools.values():
+        pool.inherited = True
+        if isinstance(pool.backend, HostBackend):
+            pool.backend.close_files()
+    _pools.clear()
+    _finders.clear()
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_after_fork)

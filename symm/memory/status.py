@@ -1,0 +1,57 @@
+"""Calls about the whole process: what works, what is held, and whether all went well."""
+
+from dataclasses import dataclass
+
+from symm.errors import SymmError
+from symm.group import all_groups
+from symm.memory import pools
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    backend: str | None
+    ran_on: str  # "host", "real GPU", "simulated (kernels not run)" or "not run"
+    features: dict[str, bool]  # each proved by trying it on this device
+    fallbacks: dict[str, str]  # the reason for each one in force, here or in one of this device's groups
+    error: str | None = None  # why the device cannot be used at all
+
+    @property
+    def available(self) -> bool:
+        return self.error is None
+
+
+def capabilities(device: pools.DeviceLike = None) -> Capabilities:
+    """What works on `device`. This involves no other rank, and reports a missing driver without raising."""
+    backend = pools.get_backend(device)
+    try:
+        opened = pools.get(device).device
+        features = opened.features.survey()
+    except SymmError as error:
+        return Capabilities(backend=backend, ran_on="not run", features={}, fallbacks={}, error=str(error))
+    fallbacks = opened.features.taken | opened.features.reasons
+    return Capabilities(backend=backend, ran_on=opened.ran_on, features=features, fallbacks=fallbacks)
+
+
+def synchronize() -> None:
+    """Wait for the work on every device that has symmetric memory, and raise if a group broke.
+
+    A broken group raises here until it is destroyed.
+    """
+    for pool in pools.existing():
+        pool.device.synchronize()
+    for group in all_groups():
+        if not group.retired:
+            group.check()
+
+
+def memory_stats(device: pools.DeviceLike = None) -> dict[str, int]:
+    """The pool's counters for `device`. docs/library.md lists the keys."""
+    return pools.get(device).stats()
+
+
+def empty_cache() -> None:
+    """Release every segment that no rank uses, after a short wait for pending blocks. Not collective."""
+    for pool in pools.existing():
+        pool.empty_cache()
+    for group in all_groups():
+        group.tend()

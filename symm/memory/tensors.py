@@ -1,0 +1,67 @@
+"""Tensors over our memory. A storage carries the lease that keeps its block out of the pool."""
+
+from typing import Any
+
+import torch
+from torch._C import _from_dlpack
+
+from symm._native import Lease, dlpack
+from symm.backends.base import Device
+
+_INT, _UINT, _FLOAT, _BFLOAT, _COMPLEX, _BOOL = 0, 1, 2, 4, 5, 6
+_DLPACK_CODES = {
+    **dict.fromkeys((torch.int8, torch.int16, torch.int32, torch.int64), _INT),
+    **dict.fromkeys((torch.uint8, torch.uint16, torch.uint32, torch.uint64), _UINT),
+    **dict.fromkeys((torch.float16, torch.float32, torch.float64), _FLOAT),
+    **dict.fromkeys((torch.complex64, torch.complex128), _COMPLEX),
+    torch.bfloat16: _BFLOAT,
+    torch.bool: _BOOL,
+}
+_QUANTIZED = {torch.qint8, torch.qint32, torch.quint8, torch.quint4x2, torch.quint2x4}
+
+
+def itemsize(dtype: Any) -> int:
+    if type(dtype) is not torch.dtype or dtype in _QUANTIZED:
+        raise TypeError(f"dtype must be an unquantized torch.dtype, such as torch.float32, not {dtype!r}")
+    return dtype.itemsize
+
+
+def wrap(
+    device: Device, address: int, sizes: tuple[int, ...], dtype: torch.dtype, lease: Lease, *, own: bool
+) -> torch.Tensor:
+    """`own` is for this rank's data, as opposed to a peer's data or a signal pad."""
+    code = _DLPACK_CODES.get(dtype)
+    tensor = _from_dlpack(dlpack(address, sizes, code or _INT, 8 * dtype.itemsize, *device.dlpack_device))
+    if code is None:
+        tensor = tensor.view(dtype)
+    # Torch keeps a storage's Python object, attributes and all, for as long as any view uses the storage.
+    if own:
+        tensor.untyped_storage()._symm_lease = lease  # type: ignore[attr-defined]
+    else:
+        tensor.untyped_storage()._symm_view_lease = lease  # type: ignore[attr-defined]
+    return tensor
+
+
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    return tensor.untyped_storage() if tensor.layout is torch.strided else None
+
+
+def own_lease(tensor: torch.Tensor) -> Lease | None:
+    storage = storage_of(tensor)
+    lease: Lease | None = getattr(storage, "_symm_lease", None)
+    if storage is None or lease is None:
+        return None
+    # `share_memory_` moves a storage's bytes elsewhere and leaves its attributes.
+    return lease if 0 <= storage.data_ptr() - lease.block.address <= lease.block.nbytes else None
+
+
+def any_lease(tensor: torch.Tensor) -> Lease | None:
+    return own_lease(tensor) or getattr(storage_of(tensor), "_symm_view_lease", None)
+
+
+def foreign(tensor: torch.Tensor) -> ValueError:
+    what = "a view of a peer's memory or of a pad" if any_lease(tensor) else "not symmetric memory"
+    return ValueError(
+        f"the {tensor.dtype} tensor of shape {tuple(tensor.shape)} on {tensor.device} is {what}. "
+        "Pass a tensor from symm.empty, or a view of one."
+    )

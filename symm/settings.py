@@ -1,0 +1,75 @@
+"""The library's environment variables, read and checked once in each process."""
+
+import functools
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+
+GPU_BACKENDS = ("CUDA",)
+OPTIONAL_FEATURES = ("fabric", "multicast", "stream_ops", "vmm")
+LONGEST_TIMEOUT = 1e9  # seconds; keeps nanoseconds inside 64 bits
+
+_TRUTH = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
+
+
+@dataclass(frozen=True)
+class Settings:
+    timeout: float
+    reuse_timeout: float
+    strict: bool
+    pooled: bool
+    backend: str
+    disabled: frozenset[str]
+
+
+def check_seconds(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number of seconds, not {value!r}")
+    if not 0 < float(value) <= LONGEST_TIMEOUT:
+        raise ValueError(f"{name} must be more than 0 and at most {LONGEST_TIMEOUT:g} seconds, not {value!r}")
+    return float(value)
+
+
+def check_choice(name: str, value: object, choices: Sequence[str]) -> str:
+    for choice in choices:
+        if isinstance(value, str) and value.strip().lower() == choice.lower():
+            return choice
+    raise ValueError(f"{name} cannot be {value!r}. Choose from: {', '.join(choices)}")
+
+
+def _seconds(name: str, default: float) -> float:
+    text = os.environ.get(name)
+    try:
+        value = float(text) if text else default
+    except ValueError:
+        raise ValueError(f"{name} must be a number of seconds, such as {default:g}, not {text!r}") from None
+    return check_seconds(name, value)
+
+
+def _flag(name: str, default: bool) -> bool:
+    text = os.environ.get(name)
+    return _TRUTH[check_choice(name, text, list(_TRUTH))] if text else default
+
+
+def _disabled() -> frozenset[str]:
+    words = os.environ.get("SYMM_DISABLE", "").replace(",", " ").split()
+    names = {check_choice("SYMM_DISABLE", word, OPTIONAL_FEATURES) for word in words}
+    if _flag("TORCH_SYMM_MEM_DISABLE_MULTICAST", False):
+        names.add("multicast")
+    return frozenset(names)
+
+
+@functools.cache
+def settings() -> Settings:
+    return Settings(
+        timeout=_seconds("SYMM_TIMEOUT", 600),
+        reuse_timeout=_seconds("SYMM_REUSE_TIMEOUT", 2),
+        strict=_flag("SYMM_STRICT", False),
+        pooled=_flag("TORCH_SYMMMEM_IMPLICIT_POOL", True),
+        backend=check_choice("TORCH_SYMMMEM", os.environ.get("TORCH_SYMMMEM") or "CUDA", GPU_BACKENDS),
+        disabled=_disabled(),
+    )
+
+
+os.register_at_fork(after_in_child=settings.cache_clear)
