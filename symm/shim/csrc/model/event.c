@@ -104,7 +104,7 @@ static CUresult observe(CUevent handle, Event **event) {
 }
 
 API cuEventQuery(CUevent handle) {
-    ENTER();
+    ENTER_FROM_ANYWHERE();
     Event *event;
     TRY(observe(handle, &event));
     return !event->mark || event->mark->reached ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;

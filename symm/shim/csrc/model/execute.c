@@ -69,8 +69,7 @@ bool op_try(Op *op, Context *context, uint32_t *seen) {
     if (op->kind == OP_AWAIT)
         return op->mark->reached;
     if (!in_bounds(op, context->device)) {
-        context->fault = op->kind == OP_WRITE || op->kind == OP_WAIT ? CUDA_ERROR_LAUNCH_FAILED
-                                                                     : CUDA_ERROR_ILLEGAL_ADDRESS;
+        context->fault = CUDA_ERROR_LAUNCH_FAILED;
         return true;
     }
     if (op->kind == OP_WAIT)

@@ -1,9 +1,9 @@
 /* Virtual memory management: address reservations, mappings and access rights. */
 #include "allocations.h"
 
-/* The real driver cuts reservations from larger blocks, and lets a mapping or an unmapping overrun the one as
- * long as it stays in the other. */
-#define BLOCK (16 * GRANULARITY)
+/* The real driver lets a mapping run past the end of its reservation. Room is left after each for that, so
+ * that such a mapping harms nothing else; a longer overrun is refused. */
+#define SLACK (16 * GRANULARITY)
 
 API cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,
                         unsigned long long flags) {
@@ -11,7 +11,7 @@ API cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment, CUd
     TRY(vmm_supported());
     VALID(address && size && size % GRANULARITY == 0 && !(alignment & (alignment - 1)) && !flags);
     VALID(hint % GRANULARITY == 0);
-    Span *span = size < SIZE_MAX / 2 ? span_take(ROUND_UP(size, BLOCK), alignment, hint) : NULL;
+    Span *span = size < SIZE_MAX / 2 ? span_take(size + SLACK, alignment, hint) : NULL;
     REQUIRE(span, CUDA_ERROR_OUT_OF_MEMORY);
     span->reserved = size;
     ledger_add(LIVE_RESERVATION, size);

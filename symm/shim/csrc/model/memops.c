@@ -21,7 +21,7 @@ static CUresult prepare(const Stream *stream, Op *op, unsigned flags) {
 
 static CUresult single(CUstream handle, OpKind kind, CUdeviceptr address, uint64_t value, unsigned width,
                        unsigned flags) {
-    ENTER();
+    ENTER_FROM_ANYWHERE();
     Stream *stream;
     TRY(stream_find(handle, &stream));
     Op op = {.kind = kind, .target = address, .value = value, .width = width};
@@ -49,7 +49,7 @@ static CUresult decode(const Stream *stream, const CUstreamBatchMemOpParams *ite
 
 static CUresult batch(CUstream handle, unsigned count, const CUstreamBatchMemOpParams *items,
                       unsigned flags) {
-    ENTER();
+    ENTER_FROM_ANYWHERE();
     Stream *stream;
     TRY(stream_find(handle, &stream));
     VALID((items || !count) && count <= MAX_BATCH && !flags);

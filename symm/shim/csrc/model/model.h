@@ -44,6 +44,11 @@
     TRY(model_usable());                                                                                     \
     LOCKED()
 
+/* For the few calls that the real driver also takes from inside a host function. */
+#define ENTER_FROM_ANYWHERE()                                                                                \
+    TRY(in_host_function ? CUDA_SUCCESS : model_usable());                                                   \
+    LOCKED()
+
 /* A second ELF name for the same behaviour. */
 #define ALIAS(name, target, parameters) API name parameters __attribute__((alias(#target)))
 

@@ -40,12 +40,13 @@ static CUresult load(CUmodule *handle, const void *image, size_t size) {
     Context *context;
     TRY(context_current(&context));
     VALID(handle && image);
-    /* As recorded: a program that loads a module behind its own blocked stream hangs. */
-    TRY(context_drain(context));
-    REQUIRE(context->alive, CUDA_ERROR_CONTEXT_IS_DESTROYED);
+
     Module *module = allocate(sizeof *module);
     module->context = context;
     CUresult result = image_load(module, image, size);
+    /* As recorded: a program that loads a module behind its own blocked stream hangs. */
+    if (result == CUDA_SUCCESS && (result = context_drain(context)) == CUDA_SUCCESS)
+        result = context_current(&context);
     if (result != CUDA_SUCCESS) {
         dispose(module);
         return result;

@@ -108,6 +108,7 @@ API cuStreamDestroy_v2(CUstream handle) {
     ENTER();
     Stream *stream = table_get(&streams, HANDLE(handle));
     REQUIRE(stream, CUDA_ERROR_INVALID_HANDLE);
+    TRY(stream->context->fault);
     destroy(stream);
     return CUDA_SUCCESS;
 }
@@ -122,10 +123,7 @@ static CUresult synchronize(CUstream handle) {
 STREAM_API(cuStreamSynchronize, _ptsz, (CUstream stream), synchronize(STREAM(stream)))
 
 static CUresult query(CUstream handle) {
-    /* The real driver answers this one even inside a host function. */
-    if (!in_host_function)
-        TRY(model_usable());
-    LOCKED();
+    ENTER_FROM_ANYWHERE();
     Stream *stream;
     TRY(stream_find(handle, &stream));
     TRY(capture_forbids_wait(stream));
