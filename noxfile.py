@@ -1,11 +1,15 @@
 """Run these through `ci/nox`. Arguments after `--` go to pytest."""
 
 import argparse
+import contextlib
 import os
 import subprocess
 import sys
+import tempfile
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import IO
 
 import nox
 from nox.command import CommandFailed
@@ -102,14 +106,30 @@ def toolkit_tests(session: nox.Session, version: str) -> None:
         if not chosen.driver:
             session.run(*command)
             return
-    failed = []
-    for index, driver in enumerate(chosen.driver or PINS["toolkits"][version]["drivers"]):
-        # The first run has covered whatever the driver does not change, which may be all that `-k` chose.
-        later, codes = (["--driver-dependent"], [0, NO_TESTS_COLLECTED]) if index else ([], [0])
+    first, *later = chosen.driver or PINS["toolkits"][version]["drivers"]
+
+    def passes(driver: str, log: IO[str] | None = None) -> bool:
+        # The first run covers whatever the driver does not change, which may be all that `-k` chose.
+        extra, codes = ([], [0]) if driver == first else (["--driver-dependent"], [0, NO_TESTS_COLLECTED])
         try:
-            session.run(*command, f"--symm-driver={driver}", *later, success_codes=codes)
+            session.run(*command, f"--symm-driver={driver}", *extra, success_codes=codes, stdout=log)
         except CommandFailed:
-            failed.append(driver)
+            return False
+        return True
+
+    # One run leaves a core idle for much of its time, so the shorter, later runs go beside the first.
+    # Not on a GPU, which they would have to share.
+    with contextlib.ExitStack() as stack:
+        logs = {driver: stack.enter_context(tempfile.TemporaryFile("w+")) for driver in later}
+        beside = ThreadPoolExecutor(max_workers=1)
+        stack.callback(beside.shutdown, cancel_futures=True)
+        started = {} if chosen.real else {each: beside.submit(passes, each, logs[each]) for each in later}
+        failed = [] if passes(first) else [first]
+        for driver in later:
+            if not (started[driver].result() if started else passes(driver)):
+                failed.append(driver)
+            logs[driver].seek(0)
+            print(logs[driver].read(), end="", flush=True)
     if failed:
         session.error(
             f"Failed on {', '.join(failed)}. Rerun: ci/nox -s {session.name} -- --driver {failed[0]}"

@@ -26,7 +26,7 @@ _GRACE_SECONDS = 3.0
 _HOUSEKEEPING_SECONDS = 60.0
 _SIGNAL_SECONDS = 10.0
 
-# Told of each launch's machine. The pytest plugin listens, to say what every test ran on.
+# Told of the machine at each call. The pytest plugin listens, to say what every test ran on.
 observers: list[Callable[["Machine | None"], None]] = []
 
 
@@ -112,6 +112,8 @@ class Ranks:
                 "These ranks are not running: a failure ended them, or this is outside `with`."
             )
         message = _pack(fn, args)
+        for observer in observers:
+            observer(self._machine)
         processes = [self._processes[rank] for rank in chosen]
         for process in processes:
             process.send(message)
@@ -129,8 +131,6 @@ class Ranks:
     def _start(self) -> None:
         enter = self._cleanup.enter_context
         run = self._run = None if self._machine is None else enter(self._machine.start())
-        for observer in observers:
-            observer(self._machine)
         size = str(self.world_size)
         environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
         if self._machine is not None and not self._machine.real:

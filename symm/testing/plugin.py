@@ -1,6 +1,7 @@
 """The pytest plugin: the `symm` mark, its options and its summary. Loads neither torch nor libcuda."""
 
 import pickle
+import pkgutil
 import warnings
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
@@ -60,11 +61,9 @@ class _EachRank:
         raise TypeError("fixtures run once, in pytest's process, so they cannot use `rank`")
 
 
-@pytest.fixture
-def rank(request: pytest.FixtureRequest) -> object:
+@pytest.fixture(scope="session")  # hypothesis objects to function-scoped fixtures
+def rank() -> object:
     """In a test with the `symm` mark, the rank that is running it."""
-    if request.node.get_closest_marker("symm") is None:
-        pytest.fail("`rank` needs the test to be marked, as in @pytest.mark.symm(ranks=2)", pytrace=False)
     return _EachRank()
 
 
@@ -75,7 +74,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
-    """Label every launch, whether the mark made it or the test did."""
+    """Label the test by the ranks that it calls, whether the mark, a fixture or the test started them."""
 
     def record(machine: "Machine | None") -> None:
         real = item.stash.get(_REAL, item.config.getoption("symm_real"))
@@ -93,6 +92,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     if pyfuncitem.get_closest_marker("symm") is None:
+        if isinstance(pyfuncitem.funcargs.get("rank"), _EachRank):
+            pytest.fail("`rank` needs the test to be marked, as in @pytest.mark.symm(ranks=2)", pytrace=False)
         return None
     try:
         _launch(pyfuncitem)
@@ -120,14 +121,48 @@ def _launch(item: pytest.Function) -> None:
     names = item._fixtureinfo.argnames
     arguments = {name: _sendable(item, name) for name in names if name != "rank"}
     filters = [each for each in warnings.filters if _pickles(each)]
-    _ranks.launch(
-        _run_test,
-        settings["ranks"],
-        args=(item.obj, arguments, "rank" in names, filters),
-        machine=machine,
-        preload=item.config.getini("symm_preload"),
-        **{key: settings[key] for key in _marks.LAUNCH_KEYS if key in settings},
+    test = (
+        item.obj if item.cls or _pickles(item.obj) else _ByName(f"{item.module.__name__}:{item.originalname}")
     )
+    options = {key: settings[key] for key in _marks.LAUNCH_KEYS if key in settings}
+    preload = item.config.getini("symm_preload")
+    with _ranks.Ranks(settings["ranks"], machine=machine, preload=preload, **options) as ranks:
+        if getattr(item.obj, "is_hypothesis_test", False):
+            # First, since @given takes the profile that is loaded when the test's module is imported.
+            ranks.call(_load_hypothesis_profile, _hypothesis_profile())
+        ranks.call(_run_test, test, arguments, "rank" in names, filters)
+
+
+def _hypothesis_profile() -> dict[str, object]:
+    from hypothesis import settings
+
+    names = (
+        "max_examples",
+        "deadline",
+        "phases",
+        "print_blob",
+        "stateful_step_count",
+        "suppress_health_check",
+    )
+    return {name: getattr(settings.default, name) for name in names}
+
+
+def _load_hypothesis_profile(rank: int, profile: dict[str, Any]) -> None:
+    from hypothesis import settings
+
+    # Always derandomized, so that every rank draws the same examples.
+    settings.register_profile("symm-rank", derandomize=True, database=None, **profile)
+    settings.load_profile("symm-rank")
+
+
+@dataclass(frozen=True)
+class _ByName:
+    """Unpickles as the test itself, where a decorator has left it without a name that pickle can follow."""
+
+    name: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (self.name,)
 
 
 @dataclass(frozen=True)

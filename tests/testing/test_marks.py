@@ -5,6 +5,7 @@ from ctypes import byref, c_int
 
 import pytest
 import torch.distributed as dist
+from hypothesis import given, settings, strategies
 
 import symm.driver
 from symm.errors import DriverError
@@ -64,3 +65,12 @@ def test_a_plan_and_settings_come_before_the_runs_defaults():
     count = c_int()
     symm.driver.load().cuDeviceGetCount(byref(count))
     assert (symm.driver.load().version, count.value) == (12040, 4)
+
+
+@pytest.mark.symm(ranks=2, shim=False)
+@given(number=strategies.integers())
+def test_ranks_draw_the_same_examples_under_the_runs_profile(rank, number):
+    drawn = [None, None]
+    dist.all_gather_object(drawn, number)
+    assert drawn == [number, number]
+    assert (settings.default.max_examples, settings.default.deadline) == (50, None)
