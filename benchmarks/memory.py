@@ -80,7 +80,7 @@ def host(rank: int) -> list[Row]:
 
 
 def footprint(join: Callable[[], object]) -> tuple[float, int]:
-    """MiB for each rank, as the driver counts them, and this rank's new descriptors, for 1,000 live tensors."""
+    """For 1,000 live tensors: MiB a rank, as the driver counts them, and this rank's new descriptors."""
     sharing = -(-dist.get_world_size() // torch.cuda.device_count())
     dist.barrier()
     free, descriptors = torch.cuda.mem_get_info()[0], len(os.listdir("/proc/self/fd"))

@@ -17,6 +17,7 @@ _TRUTH = {"1": True, "true": True, "on": True, "0": False, "false": False, "off"
 class Settings:
     timeout: float
     reuse_timeout: float
+    heartbeat_timeout: float
     strict: bool
     pooled: bool
     backend: str
@@ -65,6 +66,7 @@ def settings() -> Settings:
     return Settings(
         timeout=_seconds("SYMM_TIMEOUT", 600),
         reuse_timeout=_seconds("SYMM_REUSE_TIMEOUT", 2),
+        heartbeat_timeout=_seconds("SYMM_HEARTBEAT_TIMEOUT", 10),
         strict=_flag("SYMM_STRICT", False),
         pooled=_flag("TORCH_SYMMMEM_IMPLICIT_POOL", True),
         backend=check_choice("TORCH_SYMMMEM", os.environ.get("TORCH_SYMMMEM") or "CUDA", GPU_BACKENDS),

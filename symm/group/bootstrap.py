@@ -9,10 +9,11 @@ import secrets
 import socket
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from symm._native import Control
 from symm.errors import SymmError
+from symm.group.remote import RemoteControl
 from symm.group.wires import Wires
 
 if TYPE_CHECKING:
@@ -46,7 +47,9 @@ def meet(round: "Round") -> None:
         cards = round.gather(
             {"host": host_identity(), "address": address, "token": token, "cores": f"{cores:x}"}
         )
-        _require_one_host(round, cards)
+        group.hosts = [card["host"] for card in cards]
+        if group.far_ranks():
+            return _meet_across_hosts(round)
 
         for peer in range(group.rank):
             wires.add(peer, wire := _new_socket())
@@ -67,13 +70,17 @@ def _new_socket() -> socket.socket:
     return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
 
 
-def _require_one_host(round: "Round", cards: list[Any]) -> None:
-    here = cards[round.group.rank]["host"]
-    if far := [str(rank) for rank, card in enumerate(cards) if card["host"] != here]:
-        round.refuse(
-            f"rank {round.group.rank} cannot reach the memory of rank {', '.join(far)}, on another host "
-            "or in another network namespace. Rendezvous on a group whose ranks share a host."
-        )
+def _meet_across_hosts(round: "Round") -> None:
+    group = round.group
+    assert group.store is not None
+    control = RemoteControl(group.store, group.rank, group.size)
+    try:
+        round.exchange(b"")
+    except BaseException:
+        control.close()
+        raise
+    control.start()
+    group.connect(control, Wires())
 
 
 def _accept(listener: socket.socket, wires: Wires, expected: dict[str, int]) -> None:

@@ -10,6 +10,7 @@ from torch._C._distributed_c10d import Store
 
 from symm._native import CELLS, Control
 from symm.errors import BrokenGroupError, SymmError
+from symm.group.remote import RemoteControl
 from symm.group.store import StoreSteps
 from symm.group.wires import Wires
 
@@ -27,6 +28,7 @@ class Group:
         self.rounds = 0
         self.store: StoreSteps | None = StoreSteps(store, rank, size)  # until the ranks have met
         self.met = False
+        self.hosts: list[str] = []  # each rank's, from when the ranks have met
         self.retired = False
         self.closed = False
 
@@ -44,6 +46,10 @@ class Group:
         self.control, self.wires, self.store, self.met = control, wires, None, True
         self._housekeeper = threading.Thread(target=self._keep_house, name=f"symm-{self.name}", daemon=True)
         self._housekeeper.start()
+
+    def far_ranks(self) -> int:
+        """Those on other hosts. If there are any, the group passes no descriptors and shares no host memory."""
+        return sum(1 << rank for rank, host in enumerate(self.hosts) if host != self.hosts[self.rank])
 
     def check(self) -> None:
         if self.met and self.control.failure() is not None:
@@ -121,6 +127,8 @@ class Group:
         self.nudge(1 << self.rank)
         if self._housekeeper is not None:
             self._housekeeper.join(timeout=5)
+            if isinstance(self.control, RemoteControl):
+                self.control.say_goodbye()
 
     def abandon(self) -> None:
         """In a forked child: let go of the parent's descriptors and touch nothing that is shared."""

@@ -1,6 +1,7 @@
-"""Steps through the process group's store, for ranks that share no memory yet. See native/steps.c."""
+"""Steps through the process group's store, for ranks that share no memory. See native/steps.c."""
 
 import time
+from collections.abc import Callable
 
 from torch._C._distributed_c10d import PrefixStore, Store
 
@@ -14,39 +15,44 @@ class StoreSteps:
         self._size = size
         # A group that is destroyed and made again has the same name, and a launcher's store keeps its keys.
         incarnation = store.add(f"symm/incarnations/{rank}", 1)
-        self._store = PrefixStore(f"symm/{incarnation}", store)
-        self._step = 0
+        self.store = PrefixStore(f"symm/{incarnation}", store)
+        self._step = self._last_committed = 0
 
-    def exchange(self, step: int, payload: bytes, timeout: float, /) -> list[bytes] | int:
+    def exchange(
+        self, step: int, payload: bytes, timeout: float, /, hopeless: Callable[[], bool] = lambda: False
+    ) -> list[bytes] | int:
         self._step = step
-        self._store.set(f"{step}/{self._rank}", payload)  # type: ignore[arg-type]
-        if self._store.add(f"{step}/posts", 1) == self._size:
+        self.store.set(f"{step}/{self._rank}", payload)  # type: ignore[arg-type]
+        if self.store.add(f"{step}/posts", 1) == self._size:
             self._decide(step, _COMMITTED)
         # The store's own wait logs a stack trace when it expires and blocks the client's other users.
         deadline, nap = time.monotonic() + timeout, 1e-4
-        while not self.decided(step):
-            if time.monotonic() >= deadline and (absent := self._absent(step)):
-                return absent
-            if time.monotonic() >= deadline:
+        while not self.store.check([f"{step}/verdict"]):
+            if time.monotonic() >= deadline or hopeless():
+                if absent := self._absent(step):
+                    return absent
                 self._decide(step, _COMMITTED)
             time.sleep(nap)
             nap = min(nap * 1.5, 0.02)
-        return self.collect() if self._store.get(f"{step}/verdict") == _COMMITTED else 0
-
-    def decided(self, step: int) -> bool:
-        return self._store.check([f"{step}/verdict"])
+        return self.collect() if self.store.get(f"{step}/verdict") == _COMMITTED else 0
 
     def abort(self, step: int, text: str, /) -> bool:
         return self._decide(step, _ABORTED + text.encode(errors="replace")) != _COMMITTED
 
     def collect(self) -> list[bytes]:
-        return [self._store.get(f"{self._step}/{rank}") for rank in range(self._size)]
+        payloads = self.store.multi_get([f"{self._step}/{rank}" for rank in range(self._size)])
+        # Every rank has posted to this step, so none will look at the one before again.
+        if self._last_committed:
+            for key in (self._rank, "posts", "verdict") if self._rank == 0 else (self._rank,):
+                self.store.delete_key(f"{self._last_committed}/{key}")
+        self._last_committed = self._step
+        return payloads
 
     def vetoes(self, step: int, /) -> list[str]:
-        return [self._store.get(f"{step}/verdict").removeprefix(_ABORTED).decode()]
+        return [self.store.get(f"{step}/verdict").removeprefix(_ABORTED).decode()]
 
     def _decide(self, step: int, proposal: bytes) -> bytes:
-        return self._store.compare_set(f"{step}/verdict", "", proposal)  # type: ignore[arg-type]
+        return self.store.compare_set(f"{step}/verdict", "", proposal)  # type: ignore[arg-type]
 
     def _absent(self, step: int) -> int:
-        return sum(1 << rank for rank in range(self._size) if not self._store.check([f"{step}/{rank}"]))
+        return sum(1 << rank for rank in range(self._size) if not self.store.check([f"{step}/{rank}"]))

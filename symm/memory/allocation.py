@@ -13,18 +13,17 @@ def empty(
 ) -> torch.Tensor:
     """An uninitialised tensor that can be passed to `rendezvous`. This call involves no other rank."""
     shape: Any = size
-    if len(size) == 1 and isinstance(size[0], (tuple, list)):
-        shape = tuple(size[0])
     if dtype is None:
         dtype = torch.get_default_dtype()
     nbytes = tensors.itemsize(dtype)
     for length in shape:
         if type(length) is not int or not 0 <= length < 1 << 63:
-            return empty(checks.shape(shape), dtype=dtype, device=device)
+            nested = len(size) == 1 and isinstance(length, (tuple, list))
+            return empty(*checks.shape(length if nested else size), dtype=dtype, device=device)
         nbytes *= length
     pool = pools.get(device)
     lease = pool.allocate(nbytes)
-    return tensors.wrap(pool.device, lease.block.address, shape, dtype, lease, own=True)
+    return tensors.wrap(pool.device, lease.block.address, shape, dtype, lease, True)
 
 
 def is_symm_mem_tensor(tensor: torch.Tensor) -> bool:
@@ -51,4 +50,4 @@ def record_stream(tensor: torch.Tensor, stream: Any) -> None:
         raise TypeError(f"stream must be a torch.cuda.Stream or a raw stream handle, not {stream!r}")
     if pool.device.capturing(checks.integer("stream", stream)):
         pool.captured.add(lease)
-    lease.block.streams.add(stream)
+    lease.block.used_on(stream)

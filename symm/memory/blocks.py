@@ -22,9 +22,14 @@ class Block:
         self.address = segment.region.address + offset
         self.size = size
         self.nbytes = 0  # what the tensor asked for
-        self.streams: set[int] = set()
+        self.streams: frozenset[int] = frozenset()
         self.bindings: dict[Group, Binding] = {}
         self.idle = False  # dropped on this rank, and its streams have passed it
+
+    def used_on(self, stream: int) -> None:
+        if stream not in self.streams:
+            with self.pool.lock:
+                self.streams |= {stream}
 
 
 def use(lease: Lease) -> int:
@@ -33,7 +38,7 @@ def use(lease: Lease) -> int:
     pool = block.pool
     pool.check()
     stream = pool.device.stream()
-    block.streams.add(stream)
+    block.used_on(stream)
     if stream and pool.device.capturing(stream):
         pool.captured.add(lease)  # A graph may be replayed at any time, and we cannot see it die.
     return stream

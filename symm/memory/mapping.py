@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 from symm.backends.base import Export, Region, Undo
 from symm.backends.gpu import Gpu
 from symm.backends.multicast import Multicast
-from symm.group import Round
+from symm.errors import SymmError
+from symm.group import Round, name_ranks
 from symm.memory.agreement import all_have
 from symm.memory.arena import Segment
 from symm.memory.link import Link, Shared
@@ -26,14 +27,34 @@ def open_link(round: Round, pool: Pool) -> Link:
     if len(set(backends)) > 1:
         used = ", ".join(f"rank {rank} uses {name}" for rank, name in enumerate(backends))
         round.refuse(f"the ranks' tensors are on different backends: {used}. Use one on every rank.")
+    if group.far_ranks() and not isinstance(device, Gpu):
+        _refuse_far_ranks(round, "only GPU memory can be shared between hosts")
     fabric = multicast = False
     if isinstance(device, Gpu) and group.size > 1:
+        if group.far_ranks():
+            _require_fabric(round, device)
         fabric = all_have(round, device.features, "fabric")
         multicast = all_have(round, device.features, "multicast")
         if multicast and len(set(uuids)) < group.size:
             device.features.fall_back("multicast", f"ranks of group {group.name!r} share a GPU")
             multicast = False
     return Link(pool, group, uuids, open_signals(round, device), fabric=fabric, multicast=multicast)
+
+
+def _require_fabric(round: Round, gpu: Gpu) -> None:
+    reasons = round.gather(None if gpu.features.works("fabric") else gpu.features.reasons["fabric"][:400])
+    for rank, reason in enumerate(reasons):
+        if reason is not None:
+            _refuse_far_ranks(round, f"rank {rank} has no fabric handles ({reason})")
+
+
+def _refuse_far_ranks(round: Round, reason: str) -> NoReturn:
+    group = round.group
+    round.refuse(
+        f"rank {group.rank} cannot reach the memory of {name_ranks(group.far_ranks())}, on another host or "
+        f"in another network namespace: {reason}. Rendezvous on a group whose ranks share a host, or use "
+        "GPUs of one NVLink domain with an IMEX channel."
+    )
 
 
 def map_segments(round: Round, link: Link, own: list[Segment], undo: Undo) -> Mapped:
@@ -45,6 +66,8 @@ def map_segments(round: Round, link: Link, own: list[Segment], undo: Undo) -> Ma
             undo.adopt(attempt)
             return mapped
         attempt.run()
+        if round.group.far_ranks():
+            _refuse_far_ranks(round, failure)
         if not link.fabric:
             round.refuse(failure)
         link.fabric = False
@@ -61,6 +84,8 @@ def _try_mapping(round: Round, link: Link, own: list[Segment], undo: Undo) -> tu
             cells.append(group.take_cell(ranks))
             undo.add(group.free_cell, cells[-1])
         mapped[group.rank, segment.id] = Shared(segment.region, *cells)
+        if group.far_ranks() and segment.region.kind != "fabric":
+            raise SymmError("it was allocated without a fabric handle")
         export = backend.export(segment.region, fabric=link.fabric) if group.peers else Export()
         return [segment.id, segment.region.size, cells, _send(round, export, segment.id)]
 

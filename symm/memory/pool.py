@@ -38,6 +38,7 @@ class Pool:
         self._quarantine = Quarantine(self.device)
         self._ready: defaultdict[int, list[Block]] = defaultdict(list)  # by size; not merged into the arena
         self._blocks = self._block_bytes = 0  # that are cut from the arena
+        self._just: dict[int, frozenset[int]] = {}  # shared by blocks, so that batching them is quick
         self._segment_ids = itertools.count()
 
     def check(self) -> None:
@@ -55,7 +56,7 @@ class Pool:
             ready = self._ready.get(size)
             block = ready.pop() if ready else self._find(size)
             block.nbytes = nbytes
-            block.streams = {stream}
+            block.streams = self._just.get(stream) or self._just.setdefault(stream, frozenset([stream]))
             block.idle = False
             return Lease(self._quarantine.drops, block)
 

@@ -5,8 +5,10 @@ order they came, and only when the queue passes its bounds, which depends on thi
 pool then waits for them. By that time they have usually long been safe, and a batch shares one event.
 """
 
+import itertools
+import operator
 import time
-from collections import deque
+from collections import defaultdict
 from collections.abc import Callable
 
 from symm.backends.base import MIB, Device, Fence
@@ -16,6 +18,7 @@ BATCH = 64
 MOST_BLOCKS = 3 * BATCH
 MOST_BYTES = 16 * MIB
 _ASK_AFTER = 1e-3  # Peers that act alike are about to let go unasked.
+_streams_of, _size_of = operator.attrgetter("streams"), operator.attrgetter("size")
 
 
 def wait_until(done: Callable[[bool], bool], timeout: float) -> bool:
@@ -33,7 +36,7 @@ class Quarantine:
     def __init__(self, device: Device) -> None:
         self.drops: list[Block] = []  # Leases append to this, from any thread and without the pool's lock.
         self._device = device
-        self._queue: deque[Block] = deque()
+        self._queue: list[Block] = []
         self._queue_bytes = 0
         self._stalled: list[Block] = []  # outlasted a wait; taken when they happen to be free
         self._stalled_bytes = 0
@@ -51,7 +54,7 @@ class Quarantine:
             del self.drops[:count]
             self._queue += blocks
             self._unfenced += blocks
-            self._queue_bytes += sum([block.size for block in blocks])
+            self._queue_bytes += sum(map(_size_of, blocks))
 
     def advance(self) -> None:
         """Fence what was dropped, and tell the peers about the blocks whose fences have passed."""
@@ -63,8 +66,9 @@ class Quarantine:
                 self._fences.remove(entry)
                 for block in entry[1]:
                     block.idle = True
-                    for binding in block.bindings.values():
-                        binding.leave()
+                    if block.bindings:
+                        for binding in block.bindings.values():
+                            binding.leave()
 
     def streams_passed(self) -> bool:
         self.advance()
@@ -73,7 +77,8 @@ class Quarantine:
     def settle(self) -> None:
         """Give back the pads and cells of free blocks, which keep their places in the queue."""
         for block in (*self._queue, *self._stalled):
-            _is_free(block, ask=False)
+            if block.idle:
+                _is_held(block, ask=False)
 
     def take_due(self) -> list[Block]:
         self.drain()
@@ -83,10 +88,12 @@ class Quarantine:
         most_blocks, most_bytes = MOST_BLOCKS + len(self._stalled), MOST_BYTES + self._stalled_bytes
         if len(self._queue) < most_blocks and self._queue_bytes <= most_bytes:
             return []
-        due = []
-        while len(self._queue) > most_blocks - BATCH or self._queue_bytes > most_bytes // 2:
-            due.append(block := self._queue.popleft())
-            self._queue_bytes -= block.size
+        count = max(len(self._queue) - (most_blocks - BATCH), 0)
+        self._queue_bytes -= sum(map(_size_of, self._queue[:count]))
+        while self._queue_bytes > most_bytes // 2:
+            self._queue_bytes -= self._queue[count].size
+            count += 1
+        due, self._queue = self._queue[:count], self._queue[count:]
         return due
 
     def take_all(self) -> list[Block]:
@@ -109,7 +116,9 @@ class Quarantine:
             self.advance()
             if ask:
                 meanwhile()
-            waiting = [block for block in waiting if not _is_free(block, ask=ask)]
+            waiting = [
+                each for each in waiting if not each.idle or (each.bindings and _is_held(each, ask=ask))
+            ]
             return not waiting
 
         try:
@@ -120,15 +129,15 @@ class Quarantine:
             raise
         finally:
             self._stalled += waiting
-            self._stalled_bytes += sum([block.size for block in waiting])
+            self._stalled_bytes += sum(map(_size_of, waiting))
         late = set(waiting)
         return [block for block in blocks if block not in late] if late else blocks
 
     def _fence(self) -> None:
         # A fence for each set of streams, so that one slow stream holds up only the blocks that it used.
-        batches: dict[frozenset[int], list[Block]] = {}
-        for block in self._unfenced:
-            batches.setdefault(frozenset(block.streams), []).append(block)
+        batches: defaultdict[frozenset[int], list[Block]] = defaultdict(list)
+        for streams, run in itertools.groupby(self._unfenced, _streams_of):
+            batches[streams] += run
         try:
             for streams in list(batches):
                 if (fence := self._device.fence(streams)) is not None:
@@ -137,11 +146,9 @@ class Quarantine:
             self._unfenced = [block for blocks in batches.values() for block in blocks]
 
 
-def _is_free(block: Block, *, ask: bool) -> bool:
-    if not block.idle:
-        return False
-    if block.bindings:
-        for group, binding in list(block.bindings.items()):
-            if not binding.users(ask=ask):
-                block.bindings.pop(group).close()
-    return not block.bindings
+def _is_held(block: Block, *, ask: bool) -> bool:
+    """Closes the bindings of an idle block that every peer has left, and says whether any remain."""
+    for group, binding in list(block.bindings.items()):
+        if not binding.users(ask=ask):
+            block.bindings.pop(group).close()
+    return bool(block.bindings)

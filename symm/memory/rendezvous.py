@@ -85,7 +85,7 @@ def _first_rendezvous(tensor: Any, lease: Lease | None, group: Group, timeout: f
         pool, pad_size = block.pool, get_signal_pad_size()
         if pool.device.capturing(stream := pool.device.stream()):
             raise SymmError("a tensor's first rendezvous cannot be captured in a CUDA graph. Do it before.")
-        block.streams.add(stream)
+        block.used_on(stream)
         round.meet()
         with pool.lock:
             pad = pool.pads.take(pad_size)

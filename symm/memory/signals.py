@@ -79,7 +79,7 @@ class GpuSignals:
         def find_doorbells() -> None:
             self._doorbells = watch.doorbells(gpu)
 
-        if not all_have(round, gpu.features, "stream_ops", find_doorbells):
+        if group.far_ranks() or not all_have(round, gpu.features, "stream_ops", find_doorbells):
             self._doorbells = 0
             round.doing = "load the signal kernels"
             kernels.load(gpu, "signals.cu", "pad_signal")

@@ -20,18 +20,29 @@ _DLPACK_CODES = {
 _QUANTIZED = {torch.qint8, torch.qint32, torch.quint8, torch.quint4x2, torch.quint2x4}
 
 
+# For each dtype: its size, and its DLPack code. One that DLPack lacks is viewed from an integer.
+_DTYPES = {
+    dtype: (dtype.itemsize, _DLPACK_CODES.get(dtype))
+    for dtype in vars(torch).values()
+    if type(dtype) is torch.dtype and dtype not in _QUANTIZED
+}
+
+
 def itemsize(dtype: Any) -> int:
-    if type(dtype) is not torch.dtype or dtype in _QUANTIZED:
-        raise TypeError(f"dtype must be an unquantized torch.dtype, such as torch.float32, not {dtype!r}")
-    return dtype.itemsize
+    try:
+        return _DTYPES[dtype][0]
+    except (KeyError, TypeError):
+        raise TypeError(
+            f"dtype must be an unquantized torch.dtype, such as torch.float32, not {dtype!r}"
+        ) from None
 
 
 def wrap(
-    device: Device, address: int, sizes: tuple[int, ...], dtype: torch.dtype, lease: Lease, *, own: bool
+    device: Device, address: int, sizes: tuple[int, ...], dtype: torch.dtype, lease: Lease, own: bool
 ) -> torch.Tensor:
     """`own` is for this rank's data, as opposed to a peer's data or a signal pad."""
-    code = _DLPACK_CODES.get(dtype)
-    tensor = _from_dlpack(dlpack(address, sizes, code or _INT, 8 * dtype.itemsize, *device.dlpack_device))
+    size, code = _DTYPES[dtype]
+    tensor = _from_dlpack(dlpack(address, sizes, code or _INT, size, device.dlpack_device))
     if code is None:
         tensor = tensor.view(dtype)
     # Torch keeps a storage's Python object, attributes and all, for as long as any view uses the storage.

@@ -85,6 +85,7 @@ static PyMethodDef methods[] = {
     {"failure", METHOD(control_failure), METH_NOARGS, NULL},
     {"fail", METHOD(control_fail), METH_VARARGS, NULL},
     {"dead", METHOD(control_dead), METH_NOARGS, NULL},
+    {"set_dead", METHOD(control_set_dead), METH_VARARGS, NULL},
     {"set_cell", METHOD(control_set_cell), METH_VARARGS, NULL},
     {"cell", METHOD(control_cell), METH_VARARGS, NULL},
     {"leave", METHOD(control_leave), METH_VARARGS, NULL},
@@ -105,4 +106,4 @@ static PyType_Slot slots[] = {
     {0, NULL},
 };
 
-PyType_Spec control_spec = {"symm._native.Control", sizeof(Control), 0, Py_TPFLAGS_DEFAULT, slots};
+PyType_Spec control_spec = {"symm._native.Control", sizeof(Control), 0, Py_TPFLAGS_BASETYPE, slots};

@@ -70,6 +70,8 @@ typedef struct {
     uint64_t peers;
     bool spin;      /* every rank can have a core */
     bool inherited; /* by a forked child */
+    bool remote;    /* the peers do not share this block, so `told_dead` stands in for their locks */
+    _Atomic uint64_t told_dead;
     unsigned parity;
     atomic_flag reported;
 
@@ -97,6 +99,7 @@ bool is_broken(Control *self);
 PyObject *control_failure(Control *self, PyObject *);
 PyObject *control_fail(Control *self, PyObject *args);
 PyObject *control_dead(Control *self, PyObject *);
+PyObject *control_set_dead(Control *self, PyObject *args);
 
 /* steps.c */
 PyObject *control_exchange(Control *self, PyObject *args);

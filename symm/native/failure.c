@@ -7,6 +7,8 @@
  * however it ends; a forked child does not inherit it, as it would a socket; and no process id is involved.
  */
 uint64_t dead_ranks(Control *self, uint64_t among) {
+    if (self->remote)
+        return atomic_load(&self->told_dead) & among;
     uint64_t dead = 0;
     for (among &= self->peers; among; among &= among - 1) {
         int rank = __builtin_ctzll(among);
@@ -76,4 +78,13 @@ PyObject *control_fail(Control *self, PyObject *args) {
 
 PyObject *control_dead(Control *self, PyObject *Py_UNUSED(args)) {
     return PyLong_FromUnsignedLongLong(dead_ranks(self, self->peers));
+}
+
+PyObject *control_set_dead(Control *self, PyObject *args) {
+    uint64_t ranks;
+    if (!PyArg_ParseTuple(args, "K", &ranks))
+        return NULL;
+    atomic_store(&self->told_dead, ranks);
+    self->remote = true;
+    Py_RETURN_NONE;
 }

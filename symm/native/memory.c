@@ -30,17 +30,18 @@ static void free_unused_capsule(PyObject *capsule) {
 static PyObject *dlpack(PyObject *Py_UNUSED(module), PyObject *args) {
     unsigned long long address;
     PyObject *sizes;
-    unsigned char code, bits;
+    unsigned char code, itemsize;
     int device_type, device_id;
-    if (!PyArg_ParseTuple(args, "KO!bbii", &address, &PyTuple_Type, &sizes, &code, &bits, &device_type,
+    if (!PyArg_ParseTuple(args, "KO!bb(ii)", &address, &PyTuple_Type, &sizes, &code, &itemsize, &device_type,
                           &device_id))
         return NULL;
     Py_ssize_t ndim = PyTuple_Size(sizes);
     Managed *managed = malloc(sizeof(Managed) + ndim * sizeof(int64_t));
     if (!managed)
         return PyErr_NoMemory();
-    *managed = (Managed){POINTER(address), device_type, device_id, (int32_t)ndim, code,        bits, 1,
-                         managed->sizes,   NULL,        0,         NULL,          free_managed};
+    *managed =
+        (Managed){POINTER(address), device_type, device_id, (int32_t)ndim, code,        8 * itemsize, 1,
+                  managed->sizes,   NULL,        0,         NULL,          free_managed};
     for (Py_ssize_t i = 0; i < ndim && !PyErr_Occurred(); i++)
         managed->sizes[i] = PyLong_AsLongLong(PyTuple_GetItem(sizes, i));
     PyObject *capsule = PyErr_Occurred() ? NULL : PyCapsule_New(managed, "dltensor", free_unused_capsule);

@@ -20,6 +20,6 @@ extern PyMethodDef memory_functions[];
 
 static inline void free_instance(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
-    PyObject_Free(self);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
     Py_DECREF(type);
 }

@@ -1,6 +1,6 @@
 """One suite that every backend passes, with the pool on and off and with each fallback forced.
 
-Ranks are costly to start, so each set-up keeps its ranks for all the checks. Each check leaves nothing behind.
+Ranks are costly to start, so a set-up keeps its ranks for all the checks, which leave nothing behind.
 """
 
 import ctypes

@@ -1,7 +1,7 @@
 """`multicast_ptr` is right or 0, on all ranks alike.
 
-Simulated only. There, a multicast mapping shows the memory that this rank bound, so reading through the pointer
-tells whether it names the right block.
+Simulated only. There, a multicast mapping shows the memory that this rank bound, so reading through the
+pointer tells whether it names the right block.
 """
 
 import ctypes

@@ -193,16 +193,6 @@ def test_a_destroyed_group_gives_everything_back(rank, device):
 
 
 @pytest.mark.host
-@pytest.mark.symm(ranks=3, shim=False, env={"SYMM_HOST_ID": "a", "SYMM_HOST_ID_RANK2": "b"})
-def test_host_memory_is_refused_across_hosts(rank):
-    with pytest.raises(symm.RendezvousError, match=f"rank {'0, 1' if rank == 2 else '2'}, on another host"):
-        joined(rank, "cpu")
-    neighbours = dist.new_group([0, 1])
-    if rank < 2:
-        assert_peers_hold(joined(rank, "cpu", group=neighbours)[1])
-
-
-@pytest.mark.host
 @pytest.mark.symm(ranks=2, shim=False)
 def test_a_process_without_the_token_gets_nothing(rank):
     callers, accept = [], bootstrap._accept
