@@ -1,0 +1,67 @@
+"""Commits, and temporary worktrees of them."""
+
+import contextlib
+import os
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from matrix.errors import SetupError, UsageError
+
+
+def _git(repository: Path, *arguments: str) -> str:
+    # In a hook or under `git bisect run`, these would lead to the caller's repository and index.
+    inherited = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+    env = {name: value for name, value in os.environ.items() if name not in inherited}
+    command = ["git", "-C", str(repository), "-c", f"core.hooksPath={os.devnull}", *arguments]
+    try:
+        done = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
+    except FileNotFoundError:
+        raise SetupError("git is not installed.") from None
+    if done.returncode:
+        raise SetupError(f"`git {arguments[0]}` failed in {repository}: {done.stderr.strip()}")
+    return done.stdout.strip()
+
+
+def describe(repository: Path) -> str:
+    try:
+        return _git(repository, "describe", "--always", "--abbrev=12", "--exclude=*", "--dirty")
+    except SetupError:
+        return "an unknown commit"
+
+
+def title(repository: Path, commit: str) -> str:
+    return _git(repository, "log", "-1", "--format=%h %s", commit)
+
+
+def with_parent(repository: Path, revision: str) -> tuple[str, str]:
+    """A revision's first parent, and the revision itself."""
+    try:
+        recent = _git(repository, "log", "-10", "--format=%h %s")
+    except SetupError as error:
+        raise UsageError(str(error)) from None
+    try:
+        commit = _git(repository, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    except SetupError:
+        names = _git(
+            repository, "for-each-ref", "--count=20", "--sort=-creatordate", "--format=%(refname:short)"
+        )
+        raise UsageError(
+            f"Unknown revision {revision!r}. Give a branch or tag ({', '.join(names.split())}) "
+            f"or a commit, such as:\n{recent}"
+        ) from None
+    parents = _git(repository, "log", "-1", "--format=%P", commit).split()
+    if not parents:
+        raise UsageError(
+            f"{revision} has no parent to compare with. In a shallow clone: git fetch --deepen=1"
+        )
+    return parents[0], commit
+
+
+@contextlib.contextmanager
+def worktree(repository: Path, commit: str, folder: Path) -> Iterator[Path]:
+    _git(repository, "worktree", "add", "--detach", str(folder), commit)
+    try:
+        yield folder
+    finally:
+        _git(repository, "worktree", "remove", "--force", str(folder))

@@ -1,0 +1,46 @@
+"""What the runner asks of a worker, and what the worker saw. Each crosses a pipe as one line of JSON."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+Ending = Literal["finished", "raised", "hung", "crashed", "not run"]
+
+
+@dataclass(frozen=True)
+class Job:
+    backend: str
+    toolkit: str
+    driver: str
+    nvrtc: str | None
+    ranks: int
+    real_gpus: int | None
+    timeout: float
+    hide: list[str]
+    fail: list[str]
+
+
+@dataclass
+class RankReport:
+    package: str = ""  # the folder that symm was imported from
+    refusal: str | None = None
+    backend: str | None = None
+    ran_on: str | None = None
+    fallbacks: dict[str, str] = field(default_factory=dict)
+    libraries: list[str] = field(default_factory=list)
+    nvrtc: dict[str, str] = field(default_factory=dict)  # the version of each one that the scenario loaded
+    calls: dict[str, int] = field(default_factory=dict)  # from the trace: those that succeeded
+
+
+@dataclass
+class Observation:
+    ending: Ending
+    summary: str = ""
+    log: str = ""
+    ranks: list[RankReport] = field(default_factory=list)
+    unfired: list[str] = field(default_factory=list)
+    bad_option: bool = False
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        fields["ranks"] = [RankReport(**each) for each in fields["ranks"]]
+        return cls(**fields)

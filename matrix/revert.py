@@ -1,0 +1,96 @@
+"""Runs cells on a commit and on its parent. This tree's scenario and rules judge both libraries."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from matrix import git
+from matrix.data import ROOT
+from matrix.errors import SetupError
+from matrix.options import Options
+from matrix.results import NOT_RUN, Report, Result
+from matrix.runner import Runner
+
+# An editable install, and the current folder, would both come before PYTHONPATH.
+_SITECUSTOMIZE = """\
+import sys
+from importlib.machinery import PathFinder
+
+
+class Worktree:
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        if name.partition(".")[0] == "symm":
+            if spec := PathFinder.find_spec(name, path or [{tree!r}]):
+                return spec
+            raise ModuleNotFoundError(f"This commit has no module {{name}}", name=name)
+
+
+sys.meta_path.insert(0, Worktree)
+"""
+
+
+def run_on(options: Options, commit: str, run: Callable[[Runner], None]) -> Runner:
+    """Calls `run` with a runner whose cells use that commit's symm."""
+    with (
+        tempfile.TemporaryDirectory(prefix="symm-revert-") as name,
+        git.worktree(options.repository, commit, Path(name, "tree")) as tree,
+    ):
+        title = git.title(options.repository, commit)
+        shutil.copy(_extension(tree, Path(name, "build"), title), tree / "symm")
+        site = Path(name, "site")
+        site.mkdir()
+        (site / "sitecustomize.py").write_text(_SITECUSTOMIZE.format(tree=str(tree)))
+        path = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
+        run(runner := Runner(options, title, tree=tree, env={"PYTHONPATH": path}))
+        return runner
+
+
+def _extension(tree: Path, build: Path, title: str) -> Path:
+    """The commit's C extension: the installed one, if it has the same sources."""
+    if not (tree / "symm" / "native").is_dir():
+        raise SetupError(f"{title} has no symm/native, so its library cannot be built.")
+    installed = importlib.util.find_spec("symm._native")
+    if installed and installed.origin and _sources(tree) == _sources(ROOT):
+        return Path(installed.origin)
+    pip = [sys.executable, "-m", "pip", "install", "--no-index", "--no-build-isolation", "--no-deps"]
+    done = subprocess.run([*pip, "--target", str(build), str(tree)], capture_output=True, text=True)
+    if done.returncode or not (built := list(build.glob("symm/_native*.so"))):
+        raise SetupError(f"{title} does not build:\n{done.stdout}{done.stderr}")
+    return built[0]
+
+
+def _sources(tree: Path) -> dict[str, bytes]:
+    paths = [*tree.glob("CMakeLists.txt"), *tree.glob("symm/native/*.[ch]")]
+    return {path.name: path.read_bytes() for path in paths}
+
+
+def changes(parent: Report, commit: Report) -> Iterator[str]:
+    """Lines that say what the commit changed."""
+    same: dict[str, list[str]] = {}
+    for before, after in zip(parent.results, commit.results, strict=True):
+        verdict = _verdict(before, after)
+        if verdict.startswith("unchanged"):
+            same.setdefault(verdict, []).append(after.cell.name)
+            continue
+        yield f"{verdict}: {after.cell.name}"
+        for label, result in (("parent", before), ("commit", after)):
+            yield f"  {label}: {result.status}; {'; '.join(result.problems) or result.outcome}"
+        yield f"  rerun:  {after.rerun}"
+    for verdict, names in same.items():
+        yield f"{verdict}: {', '.join(names)}"
+
+
+def _verdict(before: Result, after: Result) -> str:
+    if NOT_RUN in (before.status, after.status):
+        return "not compared"
+    if before.status != after.status:
+        return "broken" if after.status == "failed" else "mended"
+    if str(before.outcome) != str(after.outcome):
+        return "changed"
+    return "unchanged, failing" if after.status == "failed" else "unchanged, passing"

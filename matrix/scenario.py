@@ -1,0 +1,90 @@
+"""What each rank of a cell does. Every rank's values are distinct, so that a wrong buffer cannot pass."""
+
+import ctypes
+import os
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import symm
+
+_WORDS = 64
+
+
+def run(rank: int, device: str, gpus: int | None) -> dict[str, Any]:
+    """The fields of a `RankReport`. `gpus` is given only on real hardware."""
+    import torch  # here, so that the worker can name this function without importing torch
+
+    if gpus:
+        torch.cuda.set_device(rank % gpus)
+    before = _libraries()
+    report: dict[str, Any] = {"package": os.path.dirname(os.path.realpath(symm.__file__))}
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}")
+        try:
+            _share(rank, device, print if rank == 0 else lambda text: None)
+        except symm.SymmError as error:
+            report["refusal"] = f"{type(error).__name__}: {error}"
+            print(report["refusal"])
+        else:
+            found = symm.capabilities(device)
+            report |= {"backend": found.backend, "ran_on": found.ran_on, "fallbacks": found.fallbacks}
+    # The linker's word, not the library's. A CUDA build of torch may have loaded an NVRTC of its own before.
+    loaded = _libraries()
+    report["libraries"] = sorted({os.path.basename(path) for path in loaded})
+    compilers = [path for path in loaded - before if os.path.basename(path).startswith("libnvrtc.")]
+    report["nvrtc"] = {path: _nvrtc_version(path) for path in compilers}
+    return report
+
+
+def _share(rank: int, device: str, log: Callable[[str], None]) -> None:
+    import torch
+    import torch.distributed as dist
+
+    size, group = dist.get_world_size(), dist.group.WORLD
+    assert group is not None
+    following, preceding = (rank + 1) % size, (rank - 1) % size
+
+    def values(owner: int, turn: int) -> list[int]:
+        return [100_000 * turn + 1000 * owner + index for index in range(_WORDS)]
+
+    for turn in (1, 2):  # The second comes after the first one's memory was freed.
+        tensor = symm.empty(_WORDS, dtype=torch.int32, device=device)
+        tensor.copy_(torch.tensor(values(rank, turn)))
+        handle = symm.rendezvous(tensor, group)
+        handle.barrier()
+        for peer in range(size):
+            seen = handle.get_buffer(peer, (_WORDS,), torch.int32).tolist()
+            _check(f"rank {peer}'s tensor", seen, values(peer, turn))
+        handle.barrier()
+        log(f"turn {turn}: met, and read every rank's tensor")
+
+        handle.get_buffer(following, (_WORDS,), torch.int32).copy_(torch.tensor(values(rank, -turn)))
+        handle.put_signal(following)
+        handle.wait_signal(preceding)
+        _check(f"what rank {preceding} wrote", tensor.tolist(), values(preceding, -turn))
+        handle.barrier()
+        symm.synchronize()
+        log(f"turn {turn}: wrote to a peer, and signalled it")
+
+        found = symm.capabilities(device)
+        multicast = found.features.get("multicast", False) and "multicast" not in found.fallbacks
+        _check("whether there is a multicast_ptr", bool(handle.multicast_ptr), multicast)
+        del tensor, handle
+
+
+def _check(what: str, seen: object, wanted: object) -> None:
+    if seen != wanted:
+        raise AssertionError(f"{what} is {seen}, and should be {wanted}")
+
+
+def _libraries() -> set[str]:
+    paths = {line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
+    return {path for path in paths if os.path.basename(path).startswith(("libcuda", "libnccl", "libnv"))}
+
+
+def _nvrtc_version(path: str) -> str:
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    ctypes.CDLL(path).nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    return f"{major.value}.{minor.value}"

@@ -1,0 +1,85 @@
+"""Runs the jobs on its standard input, and says what it saw. It never hears what is expected."""
+
+import contextlib
+import io
+import json
+import os
+import sys
+import tempfile
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+
+from matrix import scenario
+from matrix.cells import HOST
+from matrix.protocol import Ending, Job, Observation, RankReport
+from symm.errors import SymmError
+from symm.shim import Machine, read_trace
+from symm.testing import RankError, launch
+
+_ENDINGS: tuple[Ending, ...] = ("crashed", "hung", "raised")  # a crash explains its peers' errors
+
+
+def observe(job: Job, trace: Path) -> Observation:
+    if job.backend == HOST:
+        return _launch(job, "cpu", {})
+    try:
+        if job.real_gpus:
+            machine = Machine(real=True, hide=job.hide, fail=job.fail, trace=trace)
+        else:
+            machine = Machine(
+                driver=job.driver,
+                toolkit=job.toolkit,
+                gpus=job.ranks,
+                hide=job.hide,
+                fail=job.fail,
+                trace=trace,
+            )
+    except ValueError as error:
+        return Observation("not run", str(error), bad_option=bool(job.hide or job.fail))
+    # Not `launch(machine=...)`, which for a trace's last record would pay for the interpreter's shutdown.
+    with machine.start() as run:
+        chosen = {"TORCH_SYMMMEM": job.backend.upper(), "SYMM_LIBNVRTC": job.nvrtc or ""}
+        seen = _launch(job, "cuda", run.env | chosen)
+        seen.unfired = run.unfired()
+    calls = read_trace(trace).calls
+    for rank, report in enumerate(seen.ranks):
+        report.calls = dict(Counter(call.function for call in calls if (call.rank, call.result) == (rank, 0)))
+    odd = Counter(f"{call.function} -> {call.fault or call.result}" for call in calls if call.result != 0)
+    seen.log += f"trace: {len(calls)} calls\n"
+    seen.log += "".join(f"trace: {text} ({count} times)\n" for text, count in odd.items())
+    return seen
+
+
+def _launch(job: Job, device: str, env: dict[str, str]) -> Observation:
+    try:
+        with contextlib.redirect_stdout(io.StringIO()) as log:
+            reports = launch(
+                scenario.run,
+                job.ranks,
+                args=(device, job.real_gpus),
+                env=env,
+                timeout=job.timeout,
+                preload=["symm._api"],
+            )
+    except RankError as error:
+        kinds = {failure.kind for failure in error.failures.values()}
+        ending: Ending = next((each for each in _ENDINGS if each in kinds), "raised")
+        return Observation(ending, str(error).partition("\n")[0], f"{log.getvalue()}{error}\n")
+    return Observation("finished", log=log.getvalue(), ranks=[RankReport(**each) for each in reports])
+
+
+def main() -> None:
+    with os.fdopen(os.dup(1), "w") as answers, tempfile.TemporaryDirectory() as folder:
+        os.dup2(2, 1)  # so that a stray print cannot pass for an answer
+        for line in sys.stdin:
+            try:
+                seen = observe(Job(**json.loads(line)), Path(folder, "trace.jsonl"))
+            except SymmError as error:  # The lab itself: no compiler, or a library that does not import.
+                lines = str(error).strip().splitlines()
+                seen = Observation("not run", " ".join(dict.fromkeys([lines[0], lines[-1]])), str(error))
+            print(json.dumps(asdict(seen)), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()
