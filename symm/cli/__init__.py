@@ -12,6 +12,9 @@ __all__ = ["main"]
 # imports none of them.
 COMMANDS = {
     "run": "Run a command on a simulated or faulty driver.",
+    "repro": "Reproduce a public driver incident.",
+    "sweep": "Fail each driver call of a command in turn; report hangs, crashes and leaks.",
+    "bisect": "Find the oldest driver on which a command passes.",
     "audit": "Find the oldest driver and runtime that a binary can load on.",
 }
 

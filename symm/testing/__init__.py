@@ -2,5 +2,6 @@
 
 from symm.testing._failures import RankError, RankFailure
 from symm.testing._ranks import Ranks, launch
+from symm.testing._sweep import sweep
 
-__all__ = ["RankError", "RankFailure", "Ranks", "launch"]
+__all__ = ["RankError", "RankFailure", "Ranks", "launch", "sweep"]

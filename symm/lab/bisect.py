@@ -1,0 +1,185 @@
+"""Finds the oldest driver on which a command passes, and what stops the driver before it."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from symm.errors import SymmError
+from symm.lab.sweep.command import Command, Ending
+from symm.shim import Machine, Plan, profiles
+
+__all__ = ["Cause", "Report", "Trial", "bisect"]
+
+FORMAT = 1
+_MOST_SUSPECTS = 12  # Each costs a run. Past these, halving the list of new symbols is quicker.
+
+
+@dataclass(frozen=True)
+class Trial:
+    driver: str
+    cuda: str
+    passed: bool
+    ending: str
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: Literal["symbol", "look-up", "call", "unknown"]
+    name: str | None
+    detail: str
+    confirmed: bool  # The command also fails on the passing driver, given this one fault.
+
+
+@dataclass
+class Report:
+    ran_on: str
+    trials: list[Trial]
+    oldest: str | None
+    stopped: str | None = None  # The driver before `oldest`, or the newest if none passes.
+    cause: Cause | None = None
+    replay: str | None = None
+    output: str = ""
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": FORMAT, **asdict(self)}
+
+    def __str__(self) -> str:
+        lines = [
+            f"{each.driver} (CUDA {each.cuda})  {'passes' if each.passed else f'fails: {each.ending}'}"
+            for each in self.trials
+        ]
+        if self.stopped:
+            lines += ["", f"On {self.stopped}: {self.cause.detail}" if self.cause else f"On {self.stopped}:"]
+            if self.cause and self.cause.confirmed:
+                lines.append(f"With that one fault, it fails on {self.oldest} too.")
+            lines += [f"  | {line[:200]}" for line in self.output.splitlines()[-5:]]
+            lines.append(f"  {self.replay}")
+        return "\n".join([*lines, "", f"Oldest driver that passes, {self.ran_on}:", self.oldest or "none"])
+
+
+def bisect(
+    words: Sequence[str],
+    machine: Machine,
+    *,
+    every: bool = False,
+    timeout: float = 600,
+    progress: Callable[[str, int], None] = lambda text, runs: None,
+) -> Report:
+    if machine.plan.get("driver"):
+        raise ValueError("bisect chooses the driver. Leave it out of the options and the plan.")
+    if not 0 < timeout <= 1e6:
+        raise ValueError(f"timeout is a number of seconds, above 0 and at most 1e6; got {timeout!r}")
+    with Command(words) as command:
+        return _Search(command, machine.plan, timeout, progress).report(every)
+
+
+class _Search:
+    def __init__(
+        self, command: Command, plan: Plan, timeout: float, progress: Callable[[str, int], None]
+    ) -> None:
+        self._command = command
+        self._plan = plan
+        self._timeout = timeout
+        self._progress = progress
+        self._runs = 0
+        self._endings: dict[str, Ending] = {}
+
+    def report(self, every: bool) -> Report:
+        names = [each.name for each in profiles.drivers()]
+        # A newer driver can break what an older one allowed, and then only trying each will find a pass.
+        if every or not (self._passes(names[0]) or self._passes(names[-1])):
+            for name in names:
+                self._passes(name)
+        elif not self._passes(names[0]):
+            bisect_left(names, True, 1, len(names) - 1, key=self._passes)
+        trials = [self._trial(name) for name in names if name in self._endings]
+        oldest = next((each.driver for each in trials if each.passed), None)
+        real = self._plan.get("real") == "1"
+        report = Report("imitated on a real GPU" if real else "simulated (kernels not run)", trials, oldest)
+        if oldest != names[0]:
+            report.stopped = names[names.index(oldest) - 1] if oldest else names[-1]
+            report.cause = self._blame(report.stopped, oldest) if oldest else None
+            report.replay = self._command.replay(Machine(plan=self._plan, driver=report.stopped))
+            report.output = self._endings[report.stopped].output
+        return report
+
+    def _trial(self, name: str) -> Trial:
+        version, ending = profiles.driver(name).cuda_version, self._endings[name]
+        return Trial(name, f"{version // 1000}.{version % 1000 // 10}", ending.status == 0, str(ending))
+
+    def _run(self, driver: str, hide: Sequence[str] = (), fail: Sequence[str] = ()) -> Ending:
+        self._progress(f"Driver {driver}{', with a fault' if hide or fail else ''}", self._runs)
+        self._runs += 1
+        ending = self._command.run(
+            Machine(plan=self._plan, driver=driver, hide=hide, fail=fail), self._timeout
+        )
+        if ending.status in (126, 127) and ending.output.startswith("cannot run "):
+            raise SymmError(ending.output.strip())
+        return ending
+
+    def _passes(self, driver: str) -> bool:
+        if driver not in self._endings:
+            self._endings[driver] = self._run(driver)
+        return self._endings[driver].status == 0
+
+    def _blame(self, old: str, new: str) -> Cause:
+        """Programs ask for much that they can do without, so a suspect is tried on the driver that passes."""
+        before, after = self._endings[old], self._endings[new]
+        # Hiding a later variant of a function that `old` served would take away more than `old` lacks.
+        served = {each.name for each in before.trace.lookups if each.symbol}
+        added = sorted(profiles.driver(new).exports - profiles.driver(old).exports)
+        suspects = dict(_suspects(before, after, added))
+        for cause, (hide, fail) in list(suspects.items())[:_MOST_SUSPECTS]:
+            if self._run(new, hide, fail).status != 0:
+                return cause
+
+        # `dlsym` leaves no trace, so look for the first new symbol that the command cannot do without.
+        added = [symbol for symbol in added if profiles.base_name(symbol) not in served]
+        if added and self._run(new, added).status != 0:
+            count = bisect_left(
+                range(len(added)), True, 1, key=lambda n: self._run(new, added[:n]).status != 0
+            )
+            symbol = added[count - 1]
+            alone = count == 1 or self._run(new, [symbol]).status != 0
+            others = "" if alone else ", and the others that it could use instead"
+            return Cause("symbol", symbol, f"the driver lacks {symbol}{others}.", alone)
+
+        if any(call.function == "cuDriverGetVersion" for call in before.trace.calls):
+            version = profiles.driver(old).cuda_version
+            detail = f"no symbol or failed call explains it. Likeliest: cuDriverGetVersion gave {version}."
+            return Cause("call", "cuDriverGetVersion", detail, False)
+        last = f" Its last call was {before.trace.calls[-1].function}." if before.trace.calls else ""
+        return Cause("unknown", None, f"no symbol or failed call explains it.{last}", False)
+
+
+def _suspects(
+    before: Ending, after: Ending, added: list[str]
+) -> Iterator[tuple[Cause, tuple[list[str], list[str]]]]:
+    """What went wrong only on the older driver, likeliest first, with what to hide and fail to imitate it."""
+    named = set(re.findall(r"\bcu[A-Z]\w+", before.output))
+    for symbol in named.intersection(added).intersection(re.findall(r"symbol: (\w+)", before.output)):
+        yield Cause("symbol", symbol, f"undefined symbol: {symbol}.", True), ([symbol], [])
+
+    found: list[tuple[Cause, tuple[list[str], list[str]]]] = []
+    answers = {(each.name, each.version): each for each in after.trace.lookups}
+    for lookup in reversed(before.trace.lookups):
+        later = answers.get((lookup.name, lookup.version))
+        if later and later.symbol and not lookup.symbol:
+            answer = f"returned {_error(lookup.result)}" if lookup.result else "found nothing"
+            detail = f"cuGetProcAddress({lookup.name}, {lookup.version}) {answer}."
+            found.append((Cause("look-up", lookup.name, detail, True), ([later.symbol], [])))
+    worked = {(each.function, each.ordinal, each.rank) for each in after.trace.calls if each.result == 0}
+    for call in reversed(before.trace.calls):
+        if call.result and (call.function, call.ordinal, call.rank) in worked:
+            rank = "" if call.rank is None else f",rank={call.rank}"
+            rule = f"{call.function}={call.result},nth={call.ordinal}{rank}"
+            detail = f"{call.function} returned {_error(call.result)}."
+            found.append((Cause("call", call.function, detail, True), ([], [rule])))
+    yield from sorted(found, key=lambda each: each[0].name not in named)
+
+
+def _error(code: int) -> str:
+    names = {number: name for name, number in profiles.error_codes().items()}
+    return f"{names.get(code, 'error')} ({code})"

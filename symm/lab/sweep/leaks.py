@@ -1,0 +1,47 @@
+"""What a process may still hold when it ends."""
+
+import re
+from collections.abc import Collection, Mapping
+
+from symm.lab.sweep.faults import Fault
+
+Held = Mapping[str, int]  # A count for each of the ledger's kinds.
+
+# What one failed release leaves: its own resource, and those that cannot go before it.
+_LEFT_BY = {
+    "cuMemRelease": ("handle", "physical_memory", "multicast_object"),
+    "cuMemUnmap": ("mapping", "reservation", "physical_memory", "multicast_object"),
+    "cuMemAddressFree": ("reservation",),
+    "cuMulticastUnbind": ("multicast_binding", "physical_memory", "multicast_object"),
+    "cuMemFree": ("device_memory",),
+    "cuMemFreeHost": ("host_memory",),
+    "cuMemHostUnregister": ("host_registration",),
+    "cuIpcCloseMemHandle": ("ipc_mapping",),
+    "cuStreamDestroy": ("stream",),
+    "cuEventDestroy": ("event",),
+    "cuGraphDestroy": ("graph",),
+    "cuModuleUnload": ("module",),
+}
+# Any other release, such as that of a context or a communicator, takes an unknown set of resources with it.
+_RELEASES = re.compile("free|destroy|release|reset|finalize|shutdown|abort|deregister|unregister", re.I)
+
+
+def leaked(held: Held, usual: Held, fault: Fault, rank: int | None, keeps: Collection[str]) -> dict[str, int]:
+    """What is `held` beyond the clean run's `usual`, unless the fault kept the program from releasing it."""
+    extra = {kind: count - usual.get(kind, 0) for kind, count in held.items() if kind not in keeps}
+    if fault.reaches(rank) and not fault.effect.startswith(("delay", "kill")):
+        if fault.effect.startswith("sticky"):
+            return {}
+        if fault.function not in _LEFT_BY and _RELEASES.search(fault.function):
+            return {}
+        for kind in extra.keys() & _LEFT_BY.get(fault.function, ()):
+            extra[kind] = 0 if fault.hides else extra[kind] - 1
+    return {kind: count for kind, count in sorted(extra.items()) if count > 0}
+
+
+def counts(live: Mapping[str, Mapping[str, int]]) -> dict[str, int]:
+    return {kind: each["count"] for kind, each in live.items() if each["count"]}
+
+
+def listed(held: Held) -> str:
+    return ", ".join(f"{count} {kind}" for kind, count in held.items())

@@ -1,0 +1,21 @@
+"""The library's whole sweep, which takes hours. Its name keeps it from pytest; `ci/nox -s sweep` runs it."""
+
+import pytest
+import scenario
+
+SHARDS = {"error": 20, "kill": 20, "hide": 8}
+CASES = [
+    pytest.param(setup, effect, (index, count), id=f"{setup}-{effect}-{index:02}")
+    for effect, count in SHARDS.items()
+    for index in range(1, count + 1)
+    # Innermost, so that the set-ups share the fork server that each hidden function needs.
+    for setup in scenario.SETUPS
+]
+
+
+@pytest.mark.parametrize(("setup", "effect", "shard"), CASES)
+def test_shard(setup, effect, shard, tmp_path, record_property):
+    report = scenario.sweep(setup, tmp_path, effects=[effect], shard=shard)
+    record_property("sweep", report.summary())
+    print(report.summary())
+    assert len(report.passed) > len(report.unreached)
