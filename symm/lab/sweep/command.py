@@ -121,7 +121,7 @@ class Command:
 
 def _witnessed(env: dict[str, str], records: Path) -> dict[str, str]:
     source, name = _HERE / "witness.c", "libsymm-witness.so"
-    inputs = [*cache.compiler(), source.read_bytes()]
+    inputs: list[str | bytes] = [*cache.compiler(), source.read_bytes()]
     folder = cache.entry("witness", inputs, lambda into: cache.link(into / name, [str(source)]))
     library = str(folder / name)
     # LD_PRELOAD splits at spaces, and LD_LIBRARY_PATH does not.

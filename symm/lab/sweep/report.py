@@ -40,11 +40,11 @@ class Report:
         return [*self.passed, *self.errors, *self.unreached, *found]
 
     def summary(self) -> str:
-        counts = {
+        counts: dict[str, int] = {
             "passed": len(self.passed),
             "clean error": len(self.errors),
             "not reached": len(self.unreached),
-            **Counter(finding.kind for finding in self.findings),
+            **Counter(str(finding.kind) for finding in self.findings),
         }
         listed = ", ".join(f"{name} {count}" for name, count in counts.items() if count) or "none"
         return f"Tried {len(self.tried)} of {self.possible} faults on a {self.ran_on}: {listed}."

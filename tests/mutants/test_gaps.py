@@ -1,0 +1,42 @@
+"""Incidents that no other test of the library would notice."""
+
+import pytest
+from support import assert_peers_hold, joined
+
+import symm
+
+pytestmark = pytest.mark.filterwarnings("ignore::symm.FallbackWarning")
+
+
+@pytest.mark.symm(ranks=1, settings={"link_name": "absent"})
+def test_a_driver_only_image_is_enough(rank):
+    assert_peers_hold(joined(rank, "cuda")[1])
+
+
+@pytest.mark.symm(ranks=1, driver="560")
+def test_advertised_fabric_handles_are_tried_before_they_are_reported(rank):
+    found = symm.capabilities("cuda")
+    assert not found.features["fabric"]
+    assert "cuMemCreate returned NOT_PERMITTED" in found.fallbacks["fabric"]
+
+
+@pytest.mark.symm(
+    ranks=2,
+    settings={"attributes.VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED": 0},
+    fail=["cuMemGetAllocationGranularity=NOT_SUPPORTED"],
+    allow_unfired=True,
+)
+def test_a_vgpu_that_refuses_every_virtual_memory_call_falls_back(rank):
+    assert_peers_hold(joined(rank, "cuda")[1])
+
+
+@pytest.mark.symm(ranks=1, settings={"shared_memory": "4MiB"})
+def test_too_little_shared_memory_is_an_error_and_not_a_signal(rank):
+    with pytest.raises(symm.OutOfMemoryError, match="16777216 bytes"):
+        symm.empty(4 << 20, device="cpu").fill_(1)
+
+
+@pytest.mark.symm(ranks=2, settings={"host": "a", "rank.1.host": "b"})
+def test_host_memory_does_not_cross_hosts(rank):
+    with pytest.raises(symm.RendezvousError, match="another host"):
+        joined(rank, "cpu")
