@@ -1,6 +1,7 @@
 """Incidents that no other test of the library would notice."""
 
 import pytest
+import scenario
 from support import assert_peers_hold, joined
 
 import symm
@@ -40,3 +41,9 @@ def test_too_little_shared_memory_is_an_error_and_not_a_signal(rank):
 def test_host_memory_does_not_cross_hosts(rank):
     with pytest.raises(symm.RendezvousError, match="another host"):
         joined(rank, "cpu")
+
+
+def test_the_sweep_finds_no_trace_of_a_half_made_multicast_object(tmp_path):
+    assert scenario.sweep(
+        "default", tmp_path, effects=["error"], only=["cuMulticastBindMem"], sample=1
+    ).passed

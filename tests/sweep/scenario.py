@@ -30,8 +30,9 @@ class Setup:
     backend: str = "CUDA"
     machine: dict = field(default_factory=dict)  # keywords of Machine
     env: dict = field(default_factory=dict)
-    calls: tuple = ()  # what the clean run must call, to show that it takes the path that it is named for
-    avoids: tuple = ()  # and what it must not
+    # What the clean run must show, so that a set-up takes the path that it is named for.
+    fallbacks: tuple | None = None
+    calls: tuple = ()
     reuses: bool = True  # whether a freed block's address comes back
     outlives_a_rank: bool = True  # not where `empty` is collective over the world
 
@@ -47,19 +48,21 @@ def lacking(attribute):
 
 
 SETUPS = {
-    "default": Setup(calls=("cuMemMap", "cuMulticastBindMem", "cuStreamBatchMemOp"), avoids=("cuMemAlloc",)),
-    "fabric": Setup(machine={"settings": {"fabric": True}}, calls=("cuMulticastBindMem",)),
+    "default": Setup(fallbacks=("fabric",), calls=("cuMulticastBindMem", "cuStreamBatchMemOp")),
+    "fabric": Setup(machine={"settings": {"fabric": True}}, fallbacks=()),
     "no_vmm": Setup(
         machine=lacking("VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED"),
+        fallbacks=("vmm", "fabric", "multicast"),
         calls=("cuIpcOpenMemHandle",),
-        avoids=("cuMemMap",),
     ),
-    "no_multicast": Setup(machine=lacking("MULTICAST_SUPPORTED"), avoids=("cuMulticastBindMem",)),
+    "no_multicast": Setup(machine=lacking("MULTICAST_SUPPORTED"), fallbacks=("fabric", "multicast")),
     "no_stream_ops": Setup(
-        machine={"fail": ["cuStreamWriteValue32=NOT_SUPPORTED"]}, avoids=("cuStreamBatchMemOp",)
+        machine={"fail": ["cuStreamWriteValue32=NOT_SUPPORTED"]}, fallbacks=("fabric", "stream_ops")
     ),
-    "pool_off": Setup(env={"TORCH_SYMMMEM_IMPLICIT_POOL": "0"}, reuses=False),
-    "failed_segment": Setup(machine={"fail": ["cuMemCreate=OUT_OF_MEMORY,size=8MiB"]}),
+    "pool_off": Setup(env={"TORCH_SYMMMEM_IMPLICIT_POOL": "0"}, fallbacks=("fabric",), reuses=False),
+    "failed_segment": Setup(
+        machine={"fail": ["cuMemCreate=OUT_OF_MEMORY,size=8MiB"]}, fallbacks=("fabric", "pool_segment")
+    ),
 }
 
 
@@ -107,8 +110,9 @@ class Team:
         return found
 
     def agree(self, what, value):
+        """A value of None abstains."""
         values = self.vote(value)
-        assert all(each == value for each in values.values()), f"the ranks disagree on {what}: {values}"
+        assert len(set(values.values()) - {None}) <= 1, f"the ranks disagree on {what}: {values}"
 
     def regroup(self):
         self.members, name = list(self.pids), f"sweep-{next(self.votes)}"
@@ -177,7 +181,7 @@ def cycle(team, tag):
     if whole:
         assert len(set(failed.values())) == 1, f"the ranks disagree on the rendezvous: {failed} {team.errors}"
     if whole and not error:
-        team.agree("multicast", team.collective(lambda: bool(handle.multicast_ptr))[0] is not False)
+        team.agree("multicast", team.collective(lambda: bool(handle.multicast_ptr))[0])
     if not error:
         error = team.collective(signal, team, tensor, handle, tag)[1]
     failed = team.vote(error)
@@ -188,7 +192,7 @@ def cycle(team, tag):
     team.setbacks += 1
     if whole:
         broken = team.collective(team.local, symm.synchronize)[1]
-        team.agree("whether the group is broken", broken)
+        team.agree("whether the group is broken", bool(broken))
         assert broken or set(failed.values()) == {"RendezvousError"}, f"{failed}, yet the group works"
     if not whole or broken:
         del tensor, handle
@@ -242,6 +246,7 @@ def live(rank, setup, folder):
 def recover(rank, setup, folder):
     """The next rendezvous, after which nothing may be left."""
     worked = succeed(team, setup, 3) is not None
+    found = symm.capabilities("cuda")
     team.vote(None)
     team.group = None
     gc.collect()  # A caught exception's frames may hold the group.
@@ -250,12 +255,12 @@ def recover(rank, setup, folder):
     for thread in threading.enumerate():
         if thread.name.startswith("symm-sweep"):
             thread.join()
-    found = symm.capabilities("cuda")
     return {
         "worked": worked,
         "reused": team.reused,
         "errors": team.errors,
         "backend": found.backend,
+        "fallbacks": set(found.fallbacks),
         "stats": symm.memory_stats("cuda") if found.available else {},
         "calls": sorted(shim.ledger().calls),
     }
@@ -271,7 +276,7 @@ def checker(setup):
                 assert (result["backend"], result["errors"]) == (setup.backend, [])
                 assert result["reused"] or not setup.reuses
                 assert set(setup.calls) <= set(result["calls"])
-                assert not set(setup.avoids) & set(result["calls"])
+                assert setup.fallbacks is None or result["fallbacks"] == set(setup.fallbacks)
             if fault and fault.hides and not result["worked"]:
                 assert not any(each["worked"] for each in living)
                 assert fault.function in result["errors"][0], f"the refusal is unclear: {result['errors']}"
