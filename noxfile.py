@@ -1,38 +1,24 @@
-"""Run these through `ci/nox`. Arguments after `--` go to pytest."""
+"""Run these through `ci/nox`. docs/testing.md and docs/matrix.md say what may follow `--`."""
 
-import argparse
-import contextlib
+import importlib
+import importlib.util
 import os
+import shutil
 import subprocess
 import sys
-import tempfile
-import tomllib
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO
 
 import nox
-from nox.command import CommandFailed
 
 sys.path.insert(0, str(Path(__file__).parent))
 
 from ci import environment
-from ci.environment import PYTHON, ROOT
+from ci.environment import PYTHON, tool
 
 nox.options.default_venv_backend = "none"  # see ci/environment.py
 nox.options.sessions = ["lint", "types", "tests", "sanitizers"]
 
-PINS = tomllib.loads((ROOT / "ci" / "toolkits.toml").read_text())
-NO_TESTS_COLLECTED = 5
-
-
-def tool(name: str) -> str:
-    return str(environment.VENV / "bin" / name)
-
-
-def use_toolkit(session: nox.Session, version: str) -> None:
-    environment.use_package(session)
-    environment.use_toolkit(session, version, PINS["toolkits"][version]["wheels"])
+ACTIONLINT = "actionlint=1.7.12"
 
 
 def c_files() -> list[str]:
@@ -66,14 +52,16 @@ def types(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Every test that needs no GPU, once."""
-    use_toolkit(session, PINS["default"])
+    environment.use_default(session)
+    if importlib.util.find_spec("ci.vendors"):
+        importlib.import_module("ci.vendors").use_vendors(session)
     session.run(tool("pytest"), *session.posargs)
 
 
 @nox.session
 def sanitizers(session: nox.Session) -> None:
     """The simulated driver's tests, with its C built under ASan and UBSan."""
-    use_toolkit(session, PINS["default"])
+    environment.use_default(session)
     runtime = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
     if not os.path.isabs(runtime):
         session.error("`cc` has no libasan.so. Install GCC's AddressSanitizer runtime (libasan).")
@@ -88,62 +76,19 @@ def sanitizers(session: nox.Session) -> None:
     session.run(PYTHON, "-m", "pytest", *options, *session.posargs, env=variables)
 
 
-def toolkit_tests(session: nox.Session, version: str) -> None:
-    parser = argparse.ArgumentParser(prog=f"ci/nox -s {session.name} --", allow_abbrev=False)
-    parser.add_argument("--driver", action="append", help="simulate only this driver; may be repeated")
-    parser.add_argument("--real", action="store_true", help="use this machine's GPU; fail if there is none")
-    chosen, rest = parser.parse_known_args(session.posargs)
-    use_toolkit(session, version)
-    command = [
-        tool("pytest"),
-        "-o",
-        "testpaths=tests/driver tests/library",
-        f"--symm-toolkit={version}",
-        *rest,
-    ]
-    if chosen.real:
-        command.append("--symm-real")
-        if not chosen.driver:
-            session.run(*command)
-            return
-    first, *later = chosen.driver or PINS["toolkits"][version]["drivers"]
-
-    def passes(driver: str, log: IO[str] | None = None) -> bool:
-        # The first run covers whatever the driver does not change, which may be all that `-k` chose.
-        extra, codes = ([], [0]) if driver == first else (["--driver-dependent"], [0, NO_TESTS_COLLECTED])
-        try:
-            session.run(*command, f"--symm-driver={driver}", *extra, success_codes=codes, stdout=log)
-        except CommandFailed:
-            return False
-        return True
-
-    # One run leaves a core idle for much of its time, so the shorter, later runs go beside the first.
-    # Not on a GPU, which they would have to share.
-    with contextlib.ExitStack() as stack:
-        logs = {driver: stack.enter_context(tempfile.TemporaryFile("w+")) for driver in later}
-        beside = ThreadPoolExecutor(max_workers=1)
-        stack.callback(beside.shutdown, cancel_futures=True)
-        started = {} if chosen.real else {each: beside.submit(passes, each, logs[each]) for each in later}
-        failed = [] if passes(first) else [first]
-        for driver in later:
-            if not (started[driver].result() if started else passes(driver)):
-                failed.append(driver)
-            logs[driver].seek(0)
-            print(logs[driver].read(), end="", flush=True)
-    if failed:
-        session.error(
-            f"Failed on {', '.join(failed)}. Rerun: ci/nox -s {session.name} -- --driver {failed[0]}"
-        )
+@nox.session
+def workflows(session: nox.Session) -> None:
+    """actionlint, on .github/workflows."""
+    folder = environment.HOME / ACTIONLINT.replace("=", "-")
+    if not (program := shutil.which("actionlint") or shutil.which(folder / "bin" / "actionlint")):
+        # Its package on PyPI holds no program, and fetches one while it installs.
+        if not (installer := shutil.which("micromamba") or shutil.which("conda")):
+            session.error("Put actionlint on PATH, or else micromamba or conda to install it with.")
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        session.run(installer, "create", "--yes", "--prefix", str(folder), *channel, ACTIONLINT, silent=True)
+        program = str(folder / "bin" / "actionlint")
+    session.run(program, *session.posargs)
 
 
-def add_toolkit_session(version: str) -> None:
-    def run(session: nox.Session) -> None:
-        toolkit_tests(session, version)
-
-    drivers = ", ".join(PINS["toolkits"][version]["drivers"])
-    run.__doc__ = f"The loader and the library with CUDA {version}, over simulated drivers {drivers}."
-    nox.session(name=f"tests-cuda{version.replace('.', '')}")(run)
-
-
-for each in PINS["toolkits"]:
-    add_toolkit_session(each)
+for module in ("ci.sessions_matrix", "ci.sessions_lab"):
+    importlib.import_module(module)  # each registers its sessions

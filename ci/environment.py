@@ -15,10 +15,27 @@ from pathlib import Path
 
 import nox
 
-ROOT = Path(__file__).resolve().parent.parent
+from matrix import data
+from matrix.data import ROOT
+
+MATRIX = data.load()
 HOME = ROOT / ".nox"
-VENV = HOME / "shared"
+TOOLKITS = HOME / "toolkits"
+# One of torch's builds, such as cu126, in an environment of its own. Unset, torch comes from PyPI.
+TORCH_BUILD = os.environ.get("SYMM_CI_TORCH", "")
+if TORCH_BUILD and TORCH_BUILD not in MATRIX.torch:
+    sys.exit(str(data.unknown("SYMM_CI_TORCH", TORCH_BUILD, MATRIX.torch)))
+VENV = HOME / (f"shared-{TORCH_BUILD}" if TORCH_BUILD else "shared")
 PYTHON = str(VENV / "bin" / "python")
+
+
+def tool(name: str) -> str:
+    return str(VENV / "bin" / name)
+
+
+def variables(session: nox.Session) -> dict[str, str]:
+    """The environment that `session.run` would give a command."""
+    return {name: value for name, value in {**os.environ, **session.env}.items() if value is not None}
 
 
 @contextlib.contextmanager
@@ -50,7 +67,9 @@ def use_tools(session: nox.Session) -> None:
         if stale:
             session.run(sys.executable, "-m", "venv", "--clear", str(VENV))
     metadata = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    torch = f"torch=={MATRIX.torch[TORCH_BUILD or 'cpu']}"
     wanted = [
+        torch,
         *metadata["build-system"]["requires"],
         *metadata["project"]["dependencies"],
         *metadata["project"]["optional-dependencies"]["test"],
@@ -58,6 +77,8 @@ def use_tools(session: nox.Session) -> None:
     pins = ROOT / "ci" / "requirements.txt"
     with _stale(VENV, "requirements", (wanted, pins.read_text())) as stale:
         if stale:
+            if TORCH_BUILD:
+                _pip(session, "--index-url", f"https://download.pytorch.org/whl/{TORCH_BUILD}", torch)
             _pip(session, "--requirement", str(pins), *wanted)
 
 
@@ -75,13 +96,23 @@ def use_package(session: nox.Session) -> None:
             session.run(PYTHON, "-c", check, log=False)
 
 
-def use_toolkit(session: nox.Session, version: str, wheels: Sequence[str]) -> None:
-    """Install a toolkit's wheels in a folder of their own, and point the library and the tests at it."""
-    folder = HOME / "toolkits" / version
+def install_toolkit(session: nox.Session, version: str, wheels: Sequence[str]) -> Path:
+    folder = TOOLKITS / version
     with _stale(folder, "wheels", wheels) as stale:
         if stale:
             shutil.rmtree(folder, ignore_errors=True)
             _pip(session, "--no-deps", "--target", str(folder), *wheels)
-    (nvrtc,) = folder.glob(f"nvidia/*/lib/libnvrtc.so.{version.partition('.')[0]}")
-    session.env["SYMM_LIBNVRTC"] = str(nvrtc)
+    return folder
+
+
+def use_toolkit(session: nox.Session, version: str, wheels: Sequence[str]) -> None:
+    """Install a toolkit's wheels in a folder of their own, and point the library and the tests at it."""
+    folder = install_toolkit(session, version, wheels)
+    session.env["SYMM_LIBNVRTC"] = str(MATRIX.toolkits[version].find_nvrtc(folder))
     session.env["SYMM_TEST_TOOLKIT_DIR"] = str(folder)
+
+
+def use_default(session: nox.Session) -> None:
+    """The package, with the default toolkit."""
+    use_package(session)
+    use_toolkit(session, MATRIX.default_toolkit, MATRIX.toolkits[MATRIX.default_toolkit].wheels)

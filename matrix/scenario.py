@@ -18,7 +18,8 @@ def run(rank: int, device: str, gpus: int | None) -> dict[str, Any]:
 
     if gpus:
         torch.cuda.set_device(rank % gpus)
-    before = _libraries()
+    # A CUDA build of torch has loaded an NVRTC already, which counts only if it is the cell's own.
+    torchs = _libraries() - {os.path.realpath(os.environ.get("SYMM_LIBNVRTC", ""))}
     report: dict[str, Any] = {"package": os.path.dirname(os.path.realpath(symm.__file__))}
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}")
@@ -30,10 +31,9 @@ def run(rank: int, device: str, gpus: int | None) -> dict[str, Any]:
         else:
             found = symm.capabilities(device)
             report |= {"backend": found.backend, "ran_on": found.ran_on, "fallbacks": found.fallbacks}
-    # The linker's word, not the library's. A CUDA build of torch may have loaded an NVRTC of its own before.
-    loaded = _libraries()
+    loaded = _libraries()  # the linker's word, not the library's
     report["libraries"] = sorted({os.path.basename(path) for path in loaded})
-    compilers = [path for path in loaded - before if os.path.basename(path).startswith("libnvrtc.")]
+    compilers = [path for path in loaded - torchs if os.path.basename(path).startswith("libnvrtc.")]
     report["nvrtc"] = {path: _nvrtc_version(path) for path in compilers}
     return report
 

@@ -26,7 +26,7 @@ def progress(total: int) -> Iterator[Callable[[Result], None]]:
         def advance(result: Result) -> None:
             bar.advance(task)
             if not console.is_terminal or result.status != "passed":
-                line = f"{result.cell.name:22} {result.status}: {result.outcome} ({result.seconds:.1f} s)"
+                line = f"{result.cell.name:22} {result.status:8}{result.seconds:5.1f} s  {result.outcome}"
                 console.print(Text(line, _STYLES[view.tone(result)]), soft_wrap=True)
 
         yield advance

@@ -1,0 +1,122 @@
+# Everything that needs no GPU, on GitHub's own runners. The job lists come from matrix/matrix.toml.
+name: simulated
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: simulated-${{ github.event_name }}-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+env:
+  SYMM_CI_TORCH: cpu
+
+jobs:
+  plan:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 5
+    outputs:
+      shards: ${{ steps.plan.outputs.shards }}
+      toolkits: ${{ steps.plan.outputs.toolkits }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - id: plan
+        run: ci/plan >>"$GITHUB_OUTPUT"
+
+  checks:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: ci/nox
+      - run: ci/nox -s workflows
+
+  toolkit:
+    name: ${{ matrix.toolkit.session }}
+    needs: plan
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        toolkit: ${{ fromJSON(needs.plan.outputs.toolkits) }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: ci/nox -s "$SESSION"
+        env:
+          SESSION: ${{ matrix.toolkit.session }}
+
+  cells:
+    needs: plan
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: ${{ fromJSON(needs.plan.outputs.shards) }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: ci/nox -s matrix -- --shard "$SHARD"
+        env:
+          SHARD: ${{ matrix.shard }}
+      - if: always()
+        uses: actions/upload-artifact@v5
+        with:
+          name: shard-${{ strategy.job-index }}
+          path: build/matrix/results.json
+          overwrite: true
+
+  # Fails if any cell failed or any shard is missing.
+  grid:
+    needs: cells
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@v6
+        with:
+          pattern: shard-*
+          path: build/shards
+      - run: ci/summarize --merge build/shards
+      - if: always()
+        uses: actions/upload-artifact@v5
+        with:
+          name: matrix
+          path: build/matrix
+          overwrite: true
+
+  nightly:
+    name: ${{ matrix.session }}
+    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 240
+    strategy:
+      fail-fast: false
+      matrix:
+        session: [sweep, mutants]
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: ci/nox -s "$SESSION"
+        env:
+          SESSION: ${{ matrix.session }}

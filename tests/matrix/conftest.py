@@ -1,0 +1,39 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from matrix.data import ROOT
+
+
+@pytest.fixture
+def command(toolkit_dir, tmp_path):
+    """`python -m matrix`, with the toolkit under test and a folder for its reports."""
+
+    def words(*arguments):
+        folders = ["--toolkit-dir", toolkit_dir.parent, "--output", tmp_path / "out"]
+        return [sys.executable, "-m", "matrix", *map(str, [*arguments, *folders])]
+
+    return words
+
+
+@pytest.fixture
+def run(command):
+    def finished(*arguments, env=None):
+        return subprocess.run(
+            command(*arguments), cwd=ROOT, env=env, capture_output=True, text=True, timeout=600
+        )
+
+    return finished
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """The last run's results, by cell."""
+
+    def read(side=""):
+        document = json.loads((tmp_path / "out" / side / "results.json").read_text())
+        return {each["name"]: each for each in document["results"]}
+
+    return read

@@ -1,0 +1,138 @@
+"""Which cells there are, how they are chosen, and what each must do."""
+
+import re
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from matrix import cells, data, options
+from matrix.cells import Cell
+from matrix.errors import UsageError
+from symm.driver.abi import version_name
+from symm.shim import profiles
+
+MATRIX = data.load()
+
+
+def chosen(line, command="matrix"):
+    return [cell.name for cell in options.parse(command, line.split()).own]
+
+
+def test_every_toolkit_meets_every_driver_on_every_backend():
+    names = chosen("")
+    assert len(set(names)) == len(names) == 11 * 13 * 3 + 1
+    assert {"cuda120-595-nvshmem", "cuda132-525-cuda", "host"} < set(names)
+
+
+def test_the_drivers_and_toolkits_are_the_simulators():
+    assert MATRIX.drivers == {each.name: version_name(each.cuda_version) for each in profiles.drivers()}
+    assert set(MATRIX.toolkits) < {each.name for each in profiles.toolkits()}
+
+
+@pytest.mark.parametrize(
+    ("toolkit", "driver", "expected"),
+    [
+        ("12.0", "525", "works without fabric, multicast"),
+        ("12.9", "525", "works without fabric, multicast"),
+        ("12.0", "530", "works without fabric"),
+        ("13.0", "575", "refused"),
+        ("13.2", "580", "works without fabric"),
+    ],
+)
+def test_known_expectations(toolkit, driver, expected):
+    assert str(cells.expect(MATRIX, Cell("cuda", toolkit, driver))) == expected
+
+
+def test_only_cuda_13_on_a_cuda_12_driver_is_refused():
+    refused = [cell for cell in cells.every(MATRIX) if cells.expect(MATRIX, cell).refused]
+    assert Counter(cell.toolkit for cell in refused) == {"13.0": 10 * 3, "13.2": 10 * 3}
+    assert max(cell.driver for cell in refused) == "575"
+
+
+def test_a_real_cell_follows_the_machines_driver():
+    assert str(cells.expect(MATRIX, Cell("cuda", "13.0", "real"), "12.8")) == "refused"
+    assert (
+        str(cells.expect(MATRIX, Cell("cuda", "12.6", "real"), "13.0"))
+        == "works (may lack fabric, multicast)"
+    )
+    assert cells.expect(MATRIX, Cell("cuda", "12.6", "real"), "12.0").fallbacks == ["multicast"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "cuda126-535-nccl",
+        "--toolkit 12.6 --driver 535 --backend nccl",
+        "--toolkit cu126 --driver r535 --backend NCCL",
+        "--toolkit 12.6.3 --driver 535.104.05 --backend nccl",
+        "cuda126-535-nccl --driver 12.2 cuda126-560-nccl",
+    ],
+)
+def test_ways_to_name_one_cell(line):
+    assert chosen(line) == ["cuda126-535-nccl"]
+
+
+def test_revert_defaults_to_one_row():
+    assert chosen("HEAD", "revert") == [f"cuda126-{driver}-cuda" for driver in MATRIX.drivers]
+    assert chosen("HEAD --backend host", "revert") == ["host"]
+
+
+def test_the_rerun_command_chooses_that_cell_with_the_same_faults():
+    given = options.parse("matrix", ["--shard", "1/2", "--hide", "cuMulticast*", "--timeout", "5"])
+    assert (
+        given.rerun(given.own[0]) == "ci/nox -s matrix -- cuda120-525-cuda --hide 'cuMulticast*' --timeout 5"
+    )
+
+
+@given(st.integers(1, 430))
+def test_shards_hold_every_cell_once_and_evenly(count):
+    every = cells.every(MATRIX)
+    shards = [cells.shard(every, f"{index}/{count}") for index in range(1, count + 1)]
+    assert [cell for shard in shards for cell in shard] == every
+    assert max(map(len, shards)) - min(map(len, shards)) <= 1
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("cuda127-525-cuda", r"Unknown cell(?s:.*)cuda126, cuda128(?s:.*)525, 530(?s:.*)cuda, nccl, nvshmem"),
+        ("--toolkit 12.7", "Unknown toolkit '12.7'.*12.6, 12.8"),
+        ("--driver 470", r"Unknown driver '470'.*525 \(12.0\)"),
+        ("--backend mpi", "Unknown backend 'mpi'.*cuda, nccl, nvshmem, host"),
+        ("--drivers 525", r"unrecognized arguments: --drivers(?s:.*)--driver DRIVER"),
+        ("--backend host --driver 525", "No cell"),
+        ("--real --driver 525", "this machine's own driver"),
+        ("--shard 0/4", "I from 1 to N"),
+        ("--shard 5/4", "I from 1 to N"),
+        ("host --shard 1/2", "at most the number of cells, 1"),
+        ("--shard half", "such as 1/4"),
+        ("--timeout nan", "above 0"),
+        ("--jobs 0", "1 or more"),
+        ("--driver 525 --merge x", "only --output"),
+    ],
+)
+def test_bad_options_name_the_choices(line, message):
+    with pytest.raises(UsageError, match=message):
+        chosen(line)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("format = 1", "format = 2", "has format 2"),
+        ("shards =", "shard =", "Unknown key in the file: 'shard'.*shards"),
+        ("driver_below", "driver_under", "Unknown key in rule 2: 'driver_under'.*driver_below"),
+        ('driver_below = "12.1"', 'driver_below = "530"', "Unknown CUDA version '530'.*12.1"),
+        ('backends = ["cuda"]', 'backends = ["cdua"]', "Unknown backend 'cdua'.*cuda, nccl"),
+        ('falls_back = "multicast"', "", "rule 2 needs exactly one of"),
+        (' nvrtc = "12.6.85",', "", "12.6 lacks the key 'nvrtc'"),
+        ('torch = "cu130"', 'torch = "cu131"', "Unknown torch build 'cu131'.*cu130"),
+        ("[drivers]", "[drivers", "line"),
+    ],
+)
+def test_a_wrong_matrix_file_is_refused(tmp_path, old, new, message):
+    (path := tmp_path / "matrix.toml").write_text(data.SOURCE.read_text().replace(old, new, 1))
+    with pytest.raises(UsageError, match=f"{re.escape(str(path))}: .*{message}"):
+        data.load(path)

@@ -1,0 +1,134 @@
+"""Whole runs, over the simulator."""
+
+import asyncio
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from matrix import data, workers
+from matrix.protocol import Job
+
+pytestmark = pytest.mark.toolkit
+
+
+def test_shards_run_and_merge_whatever_the_callers_settings(run, stored, tmp_path, toolkit_dir):
+    # A CUDA build of torch loads NVRTC before the scenario does.
+    nvrtc = data.load().toolkit("12.6").find_nvrtc(toolkit_dir)
+    env = os.environ | {"SYMM_STRICT": "1", "SYMM_DISABLE": "vmm", "LD_PRELOAD": str(nvrtc)}
+    for shard in ("1/2", "2/2"):
+        done = run("cuda126-525-cuda", "host", "--shard", shard, env=env)
+        assert done.returncode == 0, done.stdout + done.stderr
+        shutil.move(tmp_path / "out", tmp_path / "shards" / shard[0])
+    assert run("--merge", tmp_path / "shards" / "1").returncode == 125
+    assert run("--merge", tmp_path / "shards").returncode == 0
+    assert sorted(os.listdir(tmp_path / "out")) == ["index.html", "junit.xml", "results.json", "summary.md"]
+    cell, host = stored().values()
+    assert sorted(cell["outcome"]["fallbacks"]) == ["fabric", "multicast"]
+    assert cell["ran_on"] == "simulated (kernels not run): driver 525 (CUDA 12.0), NVRTC 12.6, 2 ranks"
+    assert "turn 2: wrote to a peer" in cell["log"]
+    assert (host["status"], host["ran_on"]) == ("passed", "host memory, 2 ranks")
+
+
+@pytest.mark.parametrize(
+    ("effect", "timeout", "kind"), [("hang", 2, "hung"), ("kill:SEGV,rank=1", 60, "crashed")]
+)
+def test_a_hang_or_a_crash_is_reported_as_that_and_the_rest_go_on(run, stored, effect, timeout, kind):
+    names = ("cuda126-560-cuda", "cuda126-560-nccl")
+    done = run(*names, "--fail", f"cuInit={effect}", "--timeout", timeout)
+    assert done.returncode == 1
+    for name in names:
+        assert stored()[name]["outcome"]["kind"] == kind
+        assert "scenario.py" in stored()[name]["log"]
+
+
+def test_another_toolkits_nvrtc_fails_the_cell(toolkit_dir, tmp_path, command):
+    (tmp_path / "12.4").symlink_to(toolkit_dir)
+    words = [*command("cuda124-560-cuda"), "--toolkit-dir", tmp_path]
+    done = subprocess.run(words, cwd=data.ROOT, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 1
+    assert "it loaded another toolkit's NVRTC: 12.6" in done.stdout
+
+
+def processes_with(text):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        try:
+            found += [path.parent.name] * (text.encode() in path.read_bytes())
+        except OSError:
+            continue
+    return found
+
+
+def test_an_interrupted_run_keeps_its_finished_cells_and_leaves_no_process(command, stored, tmp_path):
+    words = command("cuda126-560-cuda", "host", "--jobs", 2, "--fail", "cuInit=hang", "--timeout", 600)
+    env = os.environ | {"TEST_TAG": str(tmp_path)}
+    with subprocess.Popen(
+        words,
+        cwd=data.ROOT,
+        env=env,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            assert process.stderr.readline().split()[:2] == ["host", "passed"]
+            assert stored()["host"]["status"] == "passed"  # so `kill -9` would lose nothing either
+            assert len(processes_with(f"TEST_TAG={tmp_path}")) > 1
+            process.send_signal(signal.SIGINT)
+            shown, _ = process.communicate(timeout=60)
+        finally:
+            process.kill()
+    assert process.returncode == 130
+    assert "1 not run, 1 passed" in shown
+    assert "1 not run, 1 passed" in (tmp_path / "out" / "index.html").read_text()
+    deadline = time.monotonic() + 60
+    while left := processes_with(f"TEST_TAG={tmp_path}"):
+        assert time.monotonic() < deadline, left
+        time.sleep(0.05)
+
+
+def test_a_worker_that_dies_or_hangs_is_replaced(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("import os\nexec(os.environ['FATE'])\n")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    worker = workers.Worker(environment, tmp_path / "log")
+
+    async def ending(fate, margin=600):
+        environment["FATE"] = fate
+        monkeypatch.setattr(workers, "_MARGIN_SECONDS", margin)
+        seen = await worker.ask(Job("host", "", "", None, 2, None, 0.1, [], []))
+        return seen.ending, seen.summary
+
+    async def all_three():
+        return [
+            await ending("os.kill(os.getpid(), 9)"),
+            await ending("import signal; signal.pause()", margin=0),
+            await ending("os.write(2, b'no torch'); os._exit(3)"),
+        ]
+
+    assert asyncio.run(all_three()) == [
+        ("crashed", "the worker was killed by signal 9"),
+        ("hung", "the worker gave no answer in 0.1 s"),
+        ("not run", "the worker ended with status 3: no torch"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "status", "message"),
+    [
+        (["cuda127-560-cuda"], {}, 128, "Unknown cell"),
+        (["cuda126-560-cuda", "--hide", "cuMemCreat"], {}, 128, "cuMemCreate"),
+        (["--real", "--toolkit", "12.6"], {"CUDA_VISIBLE_DEVICES": ""}, 125, "--real needs a GPU"),
+        (["cuda126-560-cuda"], {"CC": "/no/cc", "SYMM_SHIM_CFLAGS": "-DNOT_CACHED"}, 125, "compiler"),
+    ],
+)
+def test_what_is_no_fault_of_the_commit_does_not_exit_as_bad(run, arguments, env, status, message):
+    done = run(*arguments, env=os.environ | env)
+    assert done.returncode == status
+    assert message in done.stdout + done.stderr
+    assert "Traceback" not in done.stderr

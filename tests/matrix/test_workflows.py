@@ -1,0 +1,81 @@
+"""nox, tox and the workflows follow matrix.toml, and the workflows keep their gates."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from matrix import options
+from matrix.data import ROOT
+
+WORKFLOWS = {path.stem: yaml.safe_load(path.read_text()) for path in ROOT.glob(".github/workflows/*.yml")}
+JOBS = {f"{name}.{key}": job for name, flow in WORKFLOWS.items() for key, job in flow["jobs"].items()}
+SESSIONS = [f"tests-cuda{each}" for each in (120, 121, 122, 123, 124, 125, 126, 128, 129, 130, 132)]
+
+
+def output(*command):
+    env = os.environ | {"PYTHON": sys.executable}
+    return subprocess.check_output(command, cwd=ROOT, env=env, text=True, timeout=120)
+
+
+def plan(*toolkits):
+    lines = output("ci/plan", *toolkits).splitlines()
+    return {name: json.loads(value) for name, value in (line.split("=", 1) for line in lines)}
+
+
+def test_nox_tox_and_the_workflows_have_the_same_sessions(tmp_path):
+    of_nox = re.findall(r"^[*-] (\S+) ->", output(sys.executable, "-m", "nox", "--list"), re.MULTILINE)
+    of_tox = output(sys.executable, "-m", "tox", "list", "--no-desc", "--workdir", tmp_path).split()
+    for names in (of_nox, of_tox, [each["session"] for each in plan("")["toolkits"]]):
+        assert [name for name in names if name.startswith("tests-cuda")] == SESSIONS
+    assert {"matrix", "revert"} < set(of_tox) <= set(of_nox)
+    assert {"workflows", *JOBS["simulated.nightly"]["strategy"]["matrix"]["session"]} < set(of_nox)
+
+
+def test_the_planned_shards_cover_the_matrix():
+    own = [cell for shard in plan()["shards"] for cell in options.parse("matrix", ["--shard", shard]).own]
+    assert own == options.parse("matrix", []).cells
+
+
+def test_a_runner_gets_the_torch_build_for_its_cuda():
+    found = {each["name"]: each["torch"] for each in plan("12.6, cu128 13.0")["toolkits"]}
+    assert found == {"12.6": "cu126", "12.8": "cu128", "13.0": "cu130"}
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_a_job_only_calls_scripts_and_holds_no_credentials(name):
+    assert "permissions" not in JOBS[name]
+    assert JOBS[name]["timeout-minutes"]
+    for step in JOBS[name]["steps"]:
+        if "run" in step:
+            script = shlex.split(step["run"])[0]
+            assert script.startswith("ci/")
+            assert os.access(ROOT / script, os.X_OK)
+            assert not re.search(r"\$\{\{|[\n;&|]", step["run"])
+        else:
+            assert re.fullmatch(r"actions/(checkout|upload-artifact|download-artifact)@\S+", step["uses"])
+            assert "checkout" not in step["uses"] or step["with"]["persist-credentials"] is False
+
+
+def test_the_token_can_only_read():
+    for flow in WORKFLOWS.values():
+        assert flow["permissions"] == {"contents": "read"}
+        assert "secrets" not in str(flow)
+
+
+def test_only_a_labelled_commit_of_a_pull_request_reaches_a_gpu_runner():
+    assert [name for name, job in JOBS.items() if not job["runs-on"].startswith("ubuntu-")] == ["gpu.real"]
+    triggers = WORKFLOWS["gpu"][True]  # YAML reads the key `on` as a boolean
+    assert set(triggers) == {"pull_request_target", "schedule", "workflow_dispatch"}
+    assert triggers["pull_request_target"]["types"] == ["labeled"]
+    gate, real = JOBS["gpu.plan"], JOBS["gpu.real"]
+    assert "'pull_request_target' && github.event.label.name == 'gpu')" in gate["if"]
+    assert "ref" not in gate["steps"][0]["with"]
+    assert (real["needs"], real.get("if")) == ("plan", None)
+    assert "head.repo.full_name != github.repository && 'gpu-fork'" in real["environment"]
+    assert real["steps"][0]["with"]["ref"] == "${{ github.event.pull_request.head.sha || github.sha }}"
