@@ -215,7 +215,7 @@ def test_shared_memory_fills_and_frees_but_spares_device_memory_and_files(child,
 def test_shared_memory_that_was_not_reserved_faults_when_touched(child):
     code = """
         import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        fd = os.memfd_create("a"); os.ftruncate(fd, 2 * MIB)
+        fd = os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR); os.ftruncate(fd, 2 * MIB)
         libc = ctypes.CDLL(None); libc.mmap.restype = c_void_p
         address = libc.mmap(None, c_uint64(2 * MIB), 3, 1, fd, c_uint64(0))
         ctypes.memset(address, 1, MIB); print("fits", flush=True)

@@ -1,5 +1,9 @@
-/* A small /dev/shm, for each process, which memfd files share. As on a full tmpfs, reserving space fails with
- * ENOSPC, while ftruncate succeeds and touching a page that there was no room for raises SIGBUS. */
+/* A small /dev/shm, for each process, which memfd files share. As on a tmpfs, only pages that were reserved
+ * or touched take up room, reserving too many fails with ENOSPC, and ftruncate always succeeds.
+ *
+ * A first touch cannot be intercepted. To raise the SIGBUS of a full tmpfs, a file in /dev/shm is left no
+ * longer than there is room to fill. A memfd file keeps its length: Linux gives those no SIGBUS, and they are
+ * often sparse on purpose. */
 #include "host.h"
 
 #include <dirent.h>
@@ -10,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
@@ -18,7 +23,7 @@
 struct file {
     dev_t device;
     ino_t inode;
-    off_t size;
+    off_t used; /* As last seen. */
     bool alive;
     char path[NAME_MAX + 16];
     struct file *next;
@@ -42,10 +47,30 @@ static struct file *find(dev_t device, ino_t inode) {
     return file;
 }
 
-static void mark_alive(dev_t device, ino_t inode) {
-    struct file *file = find(device, inode);
-    if (file)
+static off_t used_by(const struct stat *status) {
+    return status->st_blocks * 512;
+}
+
+static void mark_alive(const struct stat *status) {
+    struct file *file = find(status->st_dev, status->st_ino);
+    if (file) {
         file->alive = true;
+        file->used = used_by(status);
+    }
+}
+
+static off_t resident(unsigned long start, unsigned long end) {
+    unsigned char pages[1024];
+    size_t page = (size_t)getpagesize(), step = sizeof pages * page;
+    off_t total = 0;
+    for (; start < end; start += step) {
+        size_t length = end - start < step ? end - start : step;
+        if (mincore((void *)start, length, pages))
+            break;
+        for (size_t i = 0; i < length / page; i++)
+            total += pages[i] & 1 ? (off_t)page : 0;
+    }
+    return total;
 }
 
 static void mark_open_files(void) {
@@ -55,7 +80,7 @@ static void mark_open_files(void) {
     struct stat status;
     for (struct dirent *entry; (entry = readdir(directory));)
         if (fstatat(dirfd(directory), entry->d_name, &status, 0) == 0)
-            mark_alive(status.st_dev, status.st_ino);
+            mark_alive(&status);
     closedir(directory);
 }
 
@@ -64,22 +89,32 @@ static void mark_mapped_files(void) {
     if (!maps)
         return;
     unsigned major, minor;
-    unsigned long inode;
-    while (fscanf(maps, "%*s %*s %*s %x:%x %lu%*[^\n]", &major, &minor, &inode) == 3)
-        mark_alive(makedev(major, minor), inode);
+    unsigned long start, end, inode;
+    while (fscanf(maps, "%lx-%lx %*s %*s %x:%x %lu%*[^\n]", &start, &end, &major, &minor, &inode) == 5) {
+        struct file *file = find(makedev(major, minor), inode);
+        if (!file)
+            continue;
+        /* With its descriptor closed, this is the only way to see pages that have been touched since. */
+        off_t touched = resident(start, end);
+        file->used = touched > file->used ? touched : file->used;
+        file->alive = true;
+    }
     fclose(maps);
 }
 
 static off_t room_in_use(void) {
     struct stat status;
     for (struct file *file = files; file; file = file->next)
-        file->alive = stat(file->path, &status) == 0 && status.st_ino == file->inode;
+        file->alive = false;
+    for (struct file *file = files; file; file = file->next)
+        if (stat(file->path, &status) == 0)
+            mark_alive(&status);
     mark_open_files();
     mark_mapped_files();
     off_t used = 0;
     for (struct file **link = &files, *file; (file = *link);) {
         if (file->alive) {
-            used += file->size;
+            used += file->used;
             link = &file->next;
         } else {
             *link = file->next;
@@ -95,46 +130,71 @@ static bool from_model(void *caller) {
     return dladdr(caller, &info) && info.dli_fname && strstr(info.dli_fname, "-model.so");
 }
 
-/* The size, up to `wanted`, that the file has room for. Unless `partly`, it takes all of that room or none.
- */
-static off_t grant(int fd, off_t wanted, bool partly, void *caller) {
+/* With the lock held, if the limit applies to the file: its record, and how much room is left. */
+static struct file *enter(int fd, void *caller, struct stat *status, off_t *room) {
     long long limit;
-    struct stat status;
     char link[32], path[sizeof files->path] = "";
-    if (!host_setting("SYMM_SIM_SHARED_MEMORY", &limit) || fstat(fd, &status))
-        return wanted;
+    if (!host_setting("SYMM_SIM_SHARED_MEMORY", &limit) || fstat(fd, status))
+        return NULL;
     snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
     if (readlink(link, path, sizeof path - 1) < 0 ||
         (strncmp(path, "/dev/shm/", 9) && strncmp(path, "/memfd:", 7)) || from_model(caller))
-        return wanted;
+        return NULL;
 
     pthread_mutex_lock(&lock);
-    off_t room = limit - room_in_use();
-    struct file *file = find(status.st_dev, status.st_ino);
-    off_t most = status.st_size + (room > 0 ? room : 0);
-    off_t granted = wanted < most ? wanted : most;
+    struct file *file = find(status->st_dev, status->st_ino);
     if (!file && (file = calloc(1, sizeof *file))) {
-        *file = (struct file){.device = status.st_dev, .inode = status.st_ino, .next = files};
+        *file = (struct file){.device = status->st_dev, .inode = status->st_ino, .next = files};
         memcpy(file->path, path, sizeof path);
         files = file;
     }
-    if (file && (partly || (granted == wanted && granted > status.st_size)))
-        file->size += granted - status.st_size;
-    pthread_mutex_unlock(&lock);
-    return granted;
+    off_t used = room_in_use();
+    *room = used < limit ? limit - used : 0;
+    /* Looked up again, since the count drops the records that it cannot see. */
+    if (!(file = find(status->st_dev, status->st_ino)))
+        pthread_mutex_unlock(&lock);
+    return file;
 }
 
-#define HAS_ROOM(fd, end) (grant(fd, end, false, __builtin_return_address(0)) == (end))
+static off_t length_to_give(int fd, off_t wanted, void *caller) {
+    struct stat status;
+    off_t room;
+    struct file *file = enter(fd, caller, &status, &room);
+    if (!file)
+        return wanted;
+    bool cut = !strncmp(file->path, "/dev/shm/", 9) && wanted - status.st_size > room;
+    pthread_mutex_unlock(&lock);
+    return cut ? status.st_size + room : wanted;
+}
+
+static bool reserve(int fd, off_t offset, off_t length, void *caller) {
+    struct stat status;
+    off_t room, end;
+    struct file *file = enter(fd, caller, &status, &room);
+    if (!file)
+        return true;
+    if (__builtin_add_overflow(offset, length, &end) || end < status.st_size)
+        end = status.st_size;
+    /* The kernel does not say which pages are reserved, only how many. */
+    off_t holes = end - used_by(&status), needed = length < holes ? length : holes;
+    if (needed > 0 && needed <= room)
+        file->used += needed;
+    pthread_mutex_unlock(&lock);
+    return needed <= room;
+}
+
+#define CALLER __builtin_return_address(0)
 
 #define WRAP(suffix)                                                                                         \
     EXPORT int ftruncate##suffix(int fd, off_t length) {                                                     \
-        return NEXT(ftruncate##suffix)(fd, grant(fd, length, true, __builtin_return_address(0)));            \
+        return NEXT(ftruncate##suffix)(fd, length_to_give(fd, length, CALLER));                              \
     }                                                                                                        \
     EXPORT int posix_fallocate##suffix(int fd, off_t offset, off_t length) {                                 \
-        return HAS_ROOM(fd, offset + length) ? NEXT(posix_fallocate##suffix)(fd, offset, length) : ENOSPC;   \
+        return reserve(fd, offset, length, CALLER) ? NEXT(posix_fallocate##suffix)(fd, offset, length)       \
+                                                   : ENOSPC;                                                 \
     }                                                                                                        \
     EXPORT int fallocate##suffix(int fd, int mode, off_t offset, off_t length) {                             \
-        if (mode & FALLOC_FL_PUNCH_HOLE || HAS_ROOM(fd, offset + length))                                    \
+        if (mode & FALLOC_FL_PUNCH_HOLE || reserve(fd, offset, length, CALLER))                              \
             return NEXT(fallocate##suffix)(fd, mode, offset, length);                                        \
         errno = ENOSPC;                                                                                      \
         return -1;                                                                                           \
