@@ -1,0 +1,57 @@
+"""`symm repro`: public driver incidents, reproduced over the simulator."""
+
+import json
+import sys
+from collections.abc import Sequence
+
+import click
+
+from symm.cli._working import working
+from symm.cli.run import LAB_FAILED
+from symm.errors import SymmError
+from symm.lab import repro
+from symm.lab.repro import report
+
+
+@click.command("repro")
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@click.option("--list", "only_list", is_flag=True, help="List the incidents, and run nothing.")
+@click.option("--all", "everything", is_flag=True, help="Reproduce every incident.")
+@click.option("--no-triton", is_flag=True, help="Use the small module even where Triton is installed.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+def command(names: Sequence[str], only_list: bool, everything: bool, no_triton: bool, as_json: bool) -> None:
+    """Reproduce a public driver incident. This needs a C compiler, and no GPU.
+
+    It runs the faulty pattern and the right one on the same simulated machine, and prints the `symm run` line
+    for that machine. NAME is from --list, or is a source such as pytorch#156097. Exits 1 if an incident does
+    not reproduce.
+    """
+    if everything and names:
+        raise click.UsageError("give either names or --all")
+    if not (names or everything or only_list):
+        raise click.UsageError("name an incident, or give --all. `symm repro --list` shows the names.")
+    try:
+        found = [each for name in names for each in repro.find(name)] or repro.incidents()
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    chosen = list({each.name: each for each in found}.values())
+    if only_list:
+        click.echo(json.dumps(report.to_json(chosen, None), indent=2) if as_json else report.listing(chosen))
+        return
+
+    results: dict[str, list[repro.Result]] = {}
+    with working() as show:
+        for number, incident in enumerate(chosen, 1):
+            show(f"[{number}/{len(chosen)}] {incident.name}")
+            try:
+                cases = [repro.reproduce(incident, case, triton=not no_triton) for case in incident.cases]
+            except (SymmError, OSError) as error:
+                show("")
+                click.echo(f"symm: {incident.name} was not run: {error}", err=True)
+                sys.exit(LAB_FAILED)
+            results[incident.name] = cases
+            if not as_json:
+                show("")
+                click.echo(report.describe(incident, cases) + "\n")
+    click.echo(json.dumps(report.to_json(chosen, results), indent=2) if as_json else report.summary(results))
+    sys.exit(0 if all(each.reproduced for cases in results.values() for each in cases) else 1)

@@ -1,0 +1,105 @@
+"""The incidents. Each is a table in `incidents/*.toml`, with the keys of `Incident`, and `clients/NAME.c`."""
+
+import re
+import shlex
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from symm.shim import Machine, values
+
+CLIENTS = Path(__file__).with_name("clients")
+_DATA = Path(__file__).with_name("incidents")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Library:
+    """What symm itself does when two ranks allocate, rendezvous, pass a barrier and read each other."""
+
+    falls_back: Mapping[str, str] = field(default_factory=dict)  # each feature, and a pattern for its reason
+    refuses: str | None = None  # a pattern for the error on every rank
+    device: str = "cuda"
+    size: int = 4096
+    kernels: bool = False  # whether signals are to go through kernels
+    fail: list[str] | None = None  # rules in place of the plan's, where those would miss the library's calls
+
+    @property
+    def outcome(self) -> str:
+        return "refuses" if self.refuses else "falls back" if self.falls_back else "passes"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Module:
+    """A shared library with one direct import, whose path the client is given."""
+
+    imports: str
+    links: str  # the file that `-l` would find
+    built_on: Mapping[str, Any] | None = None  # a plan; by default the case's own, as for a JIT compiler
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """One machine on which an incident happens. Its patterns are only ever compared with output."""
+
+    name: str
+    plan: Mapping[str, Any]
+    fails: str  # a pattern for the faulty run's output
+    signal: str | None = None  # what that run dies of, if it does not exit with 1
+    passes: str = "read it back"  # a pattern for the right run's output
+    harmless: Mapping[str, Any] | None = None  # a plan under which the faulty pattern passes
+    argument: str | None = None
+    triton: bool = False  # whether real Triton, where it is installed, is the faulty client
+    library: Library
+
+    @property
+    def command(self) -> str:
+        return shlex.join(["symm", "run", *Machine(plan=self.plan).command_line(), "--", "YOUR_COMMAND"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Incident:
+    name: str
+    title: str
+    sources: list[str]
+    confirmed: str | None = None  # what the thread, its fix or the source code says the cause is
+    guessed: str | None = None  # what is only inferred
+    faulty: str
+    right: str
+    module: Module | None = None
+    cases: tuple[Case, ...]
+
+    @property
+    def client(self) -> Path:
+        return CLIENTS / f"{self.name}.c"
+
+    @property
+    def cause(self) -> str:
+        if self.confirmed and self.guessed:
+            return "partly guessed"
+        return "guessed" if self.guessed else "confirmed"
+
+
+@cache
+def incidents() -> tuple[Incident, ...]:
+    documents = (tomllib.loads(path.read_text(encoding="utf-8")) for path in sorted(_DATA.glob("*.toml")))
+    return tuple(_incident(**table) for document in documents for table in document["incident"])
+
+
+def find(word: str) -> list[Incident]:
+    """By name, or else by public source: `pytorch#156097`, `pytorch/pytorch#156097` or `156097`."""
+    wanted = word.strip().lower()
+    if found := [each for each in incidents() if each.name == wanted.replace("_", "-")]:
+        return found
+    if re.fullmatch(r"([\w./-]*#)?[0-9]+", wanted):
+        source = re.compile(rf"(^|[/#]|(?=#)){re.escape(wanted)}\b", re.IGNORECASE)
+        if found := [each for each in incidents() if any(map(source.search, each.sources))]:
+            return found
+    raise values.unknown("incident", word, [each.name for each in incidents()])
+
+
+def _incident(*, case: list[dict[str, Any]], module: dict[str, Any] | None = None, **rest: Any) -> Incident:
+    cases = tuple(Case(library=Library(**each.pop("library")), **each) for each in case)
+    return Incident(cases=cases, module=Module(**module) if module else None, **rest)

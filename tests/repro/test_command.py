@@ -1,0 +1,96 @@
+"""`symm repro` as a shell sees it."""
+
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from symm.cli import main
+from symm.lab import repro
+
+
+def symm_repro(*words, env=None):
+    command = [sys.executable, "-m", "symm", "repro", *words]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, env=os.environ | (env or {}))
+
+
+def invoke(*words):
+    return CliRunner().invoke(main, ["repro", *words])
+
+
+def test_all_as_json():
+    done = symm_repro("--all", "--json", "--no-triton")
+    assert (done.returncode, done.stderr) == (0, "")
+    report = json.loads(done.stdout)
+    assert (report["format"], report["version"], report["ran_on"]) == ("symm-repro", 1, "simulated")
+    assert [each["reproduced"] for each in report["incidents"]] == [True] * 21
+    (case,) = report["incidents"][0]["cases"]
+    assert "(801)" in case["faulty"]["output"]
+    assert (case["faulty"]["status"], case["right"]["status"]) == (1, 0)
+
+
+def test_one_incident_shows_its_source_the_guess_the_error_and_the_line():
+    done = invoke("no_peer_path")
+    assert done.exit_code == 0
+    for text in (
+        "pytorch/pytorch#174030",
+        "Guessed:",
+        "reproduced (simulated)",
+        "| cuMemSetAccess returned CUDA_ERROR_INVALID_DEVICE (101): invalid device ordinal",
+        "symm run --gpus 2 --set no_peer=0-1 -- YOUR_COMMAND",
+    ):
+        assert text in done.output
+
+
+def test_the_list_says_which_causes_are_guessed():
+    report = json.loads(invoke("--list", "--json").output)
+    assert report["ran_on"] == "not run"
+    causes = {each["name"]: each["cause"] for each in report["incidents"]}
+    assert [name for name, cause in causes.items() if cause == "guessed"] == [
+        "undefined-cuctxgetcurrent",
+        "newer-ptx",
+        "no-peer-path",
+    ]
+    assert list(causes.values()).count("partly guessed") == 5
+    assert [line.split()[0] for line in invoke("--list").output.splitlines()[1:]] == list(causes)
+
+
+@pytest.mark.parametrize("word", ["156097", "#156097", "pytorch#156097", "PyTorch/pytorch#156097"])
+def test_a_source_names_its_incidents(word):
+    assert [each.name for each in repro.find(word)] == ["runtime-not-global", "eager-multicast", "driver-525"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "--list"),
+        (["--all", "driver-525"], "either names or --all"),
+        (["driver-552"], "Did you mean driver-525?"),
+        (["56097"], "unknown incident"),
+        ([""], "Choices: legacy-stream-write"),
+    ],
+)
+def test_bad_input(words, message):
+    done = invoke(*words)
+    assert done.exit_code == 2
+    assert message in done.output
+
+
+def test_an_incident_that_does_not_reproduce_fails_loudly(monkeypatch):
+    (incident,) = repro.find("driver-525")
+    healthy = dataclasses.replace(incident, cases=(dataclasses.replace(incident.cases[0], plan={}),))
+    monkeypatch.setattr(repro, "incidents", lambda: (healthy,))
+    done = invoke("--all")
+    assert done.exit_code == 1
+    assert "ERROR: the faulty pattern passed" in done.output
+    assert done.output.splitlines()[-1] == "0 of 1 reproduced (simulated). NOT REPRODUCED: driver-525"
+
+
+def test_without_a_compiler_nothing_is_claimed():
+    done = symm_repro("driver-525", env={"CC": "no-such-compiler"})
+    assert (done.returncode, done.stdout) == (125, "")
+    assert "Install gcc or clang" in done.stderr
