@@ -1,0 +1,41 @@
+"""`symm doctor`: what this machine has, what works on it, and what to do about the rest."""
+
+import json
+import math
+import sys
+
+import click
+
+from symm.cli._working import working
+from symm.lab.doctor import report
+from symm.lab.doctor.imitation import imitate
+from symm.lab.doctor.problems import diagnose
+from symm.lab.doctor.survey import examine
+
+
+@click.command("doctor")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 3600, min_open=True),
+    default=60,
+    metavar="SECONDS",
+    help="How long a step may take before it counts as hung.  [default: 60]",
+)
+@click.option("--no-torch", is_flag=True, help="Do not import torch: quicker, but proves no capability.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+def command(timeout: float, no_torch: bool, as_json: bool) -> None:
+    """Report this machine's NVIDIA libraries, GPUs, capabilities and problems.
+
+    It ends with the `symm run` line that imitates the machine. Exits 1 if it finds an error. Having no driver
+    is not one, as long as host memory and the lab work.
+    """
+    if math.isnan(timeout):
+        raise click.BadParameter("it must be a number of seconds, such as 60", param_hint="--timeout")
+    with working() as show:
+        found = examine(timeout=timeout, use_torch=not no_torch, show=show)
+    problems, like = diagnose(found), imitate(found)
+    if as_json:
+        click.echo(json.dumps(report.to_json(found, problems, like), indent=2))
+    else:
+        click.echo(report.describe(found, problems, like))
+    sys.exit(0 if report.healthy(problems) else 1)
