@@ -38,7 +38,9 @@ _PLACES: dict[str, dict[str, Place]] = {
         "cuMulticastCreate": Place(POINTED, 1, 8, 8),
         **_at(1, "cuMemCreate cuMemAlloc cuMemAllocManaged cuMemAllocAsync cuMemAllocHost", width=8),
         **_at(1, "cuMemHostAlloc cuMemHostRegister cuMemAddressReserve cuMemAddressFree", width=8),
-        **_at(1, "cuMemMap cuMemUnmap cuMemSetAccess", width=8),
+        **_at(1, "cuMemMap cuMemUnmap cuMemSetAccess ncclMemAlloc", width=8),
+        **_at(2, "ncclCommWindowRegister", width=8),
+        **_at(0, "nvshmem_malloc", width=8),
     },
     "attribute": _at(1, "cuDeviceGetAttribute"),
     "symbol": _at(

@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from symm.errors import SymmError
-from symm.shim import cache, front, profiles, real, settings, standins
+from symm.shim import cache, front, profiles, real, settings, standins, vendors
 from symm.shim.rules import Row
-from symm.shim.standins import DRIVER, NVML, RUNTIME, StandIn
+from symm.shim.standins import DRIVER, NCCL, NVML, NVSHMEM, RUNTIME, StandIn
 
 if TYPE_CHECKING:
     from symm.shim.machine import Machine
 
 MODEL, REAL, STUB = range(3)  # `enum mode` in engine.h
+CODE, POINTER, NO_CODE = range(3)  # `enum result`
 _LIBCUDA, _LIBNVML = "libcuda.so.1", "libnvidia-ml.so.1"
 _STUB_LIBRARY = 34
 
@@ -34,6 +35,8 @@ class Assembly:
         self._add_nvml()
         if machine.toolkit:
             self._add_runtime(profiles.toolkit(machine.toolkit))
+            self._add_vendor(NCCL, vendors.NCCL)
+            self._add_vendor(NVSHMEM, vendors.NVSHMEM)
         if any(setting.key in settings.HOST_FAULTS for setting in self.plan.settings):
             self._add_host_faults()
         self.env |= settings.environment(self.plan.settings)
@@ -59,6 +62,8 @@ class Assembly:
         self._exports[stand_in] = shown = frozenset(exports) - self._hidden(stand_in, exports)
         code = _STUB_LIBRARY if mode == STUB else stand_in.not_supported
         self.rows.append(("library", soname, mode, code, str(backend or "")))
+        self.rows += [("result", symbol, POINTER) for symbol in sorted(shown & standins.RETURN_POINTER)]
+        self.rows += [("result", symbol, NO_CODE) for symbol in sorted(shown & standins.RETURN_NO_CODE)]
         return front.build(soname, shown, markers=markers, link_name=link_name, versioned=versioned)
 
     def _hidden(self, stand_in: StandIn, exports: Iterable[str]) -> set[str]:
@@ -144,6 +149,22 @@ class Assembly:
         # Not by default: a CUDA build of torch links the whole of libcudart, and would not import.
         if self.plan.get("runtime_on_path") == "1":
             self._folders.append(path.parent)
+
+    def _add_vendor(self, stand_in: StandIn, vendor: vendors.Vendor) -> None:
+        """Off the library path, since a CUDA build of torch links the whole of the real one."""
+        release, name = self.plan.get(vendor.key) or vendor.default, vendor.key.upper()
+        if release == vendors.ABSENT:
+            # Not unset, which would let a program find an installed one.
+            self.env[f"SYMM_LIB{name}"] = str(cache.root() / vendors.ABSENT / vendor.soname)
+            return
+        model = cache.library(
+            vendor.key,
+            f"{vendor.soname.partition('.')[0]}-model.so",
+            ["-fvisibility=hidden", "-ldl"],
+            also=["vendor/*.[ch]", "model/abi.h", "model/constants.h"],
+        )
+        path = self.add_front(stand_in, vendor.soname, vendor.exports(release), MODEL, model)
+        self.env |= {f"SYMM_LIB{name}": str(path), f"SYMM_SIM_{name}": str(vendors.code(release))}
 
     def _add_host_faults(self) -> None:
         path = cache.library("host", "libsymm-host.so", ["-fvisibility=hidden", "-ldl"], instrumented=False)

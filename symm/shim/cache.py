@@ -69,9 +69,20 @@ def entry(name: str, inputs: Sequence[str | bytes], fill: Callable[[Path], None]
     return folder
 
 
-def library(part: str, filename: str, flags: Sequence[str] = (), *, instrumented: bool = True) -> Path:
-    """The shared library that is built from `csrc/<part>`. `$SYMM_SHIM_CFLAGS` applies if `instrumented`."""
+def library(
+    part: str,
+    filename: str,
+    flags: Sequence[str] = (),
+    *,
+    also: Sequence[str] = (),
+    instrumented: bool = True,
+) -> Path:
+    """The shared library that is built from `csrc/<part>`, and from the files that the globs in `also` match.
+
+    `$SYMM_SHIM_CFLAGS` applies if `instrumented`.
+    """
     files = sorted(path for path in (SOURCES / part).iterdir() if path.suffix in (".c", ".h", ".S", ".inc"))
+    files += [path for pattern in also for path in sorted(SOURCES.glob(pattern))]
     sources = [str(path) for path in files if path.suffix in (".c", ".S")]
     options = [*flags, *(shlex.split(os.environ.get("SYMM_SHIM_CFLAGS", "")) if instrumented else ())]
     inputs = [filename, *compiler(), *_FLAGS, *options]

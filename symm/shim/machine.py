@@ -91,6 +91,8 @@ class Machine:
         for pattern in (*self.plan.hide, *(rule.function for rule in self.plan.rules)):
             if standins.owner(pattern) is standins.RUNTIME:
                 raise ValueError(f"{pattern} needs the simulator: a real run keeps NVIDIA's own libcudart")
+            if standins.owner(pattern) in (standins.NCCL, standins.NVSHMEM):
+                raise ValueError(f"{pattern} needs the simulator: a real run keeps NVIDIA's own library")
 
     def _check_peers(self) -> None:
         for setting in self.plan.settings:

@@ -113,7 +113,7 @@ class Rule:
     def _why_nothing_matches(self) -> str:
         symbols = standins.matching(self.function, standins.owner(self.function).symbols())
         if standins.RETURN_NO_CODE.issuperset(symbols):
-            return f"{self.function} returns text, so it cannot return an error"
+            return f"{self.function} returns no error code, so it cannot return an error"
         for key, value in self.selectors:
             if key == "abi":
                 low, high = values.span(key, value)

@@ -13,7 +13,7 @@ from symm.shim.assembly import Assembly
 if TYPE_CHECKING:
     from symm.shim.machine import Machine
 
-_OF_A_RUN = ("SYMM_SIM_", "SYMM_HOST_ID", "SYMM_LIBCUDART")
+_OF_A_RUN = ("SYMM_SIM_", "SYMM_HOST_ID", "SYMM_LIBCUDART", "SYMM_LIBNCCL", "SYMM_LIBNVSHMEM")
 
 
 class Run:

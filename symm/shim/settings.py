@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from symm.shim import arguments, profiles, values
+from symm.shim import arguments, profiles, values, vendors
 
 MAX_GPUS = 16
 HOST_FAULTS = frozenset({"descriptors", "shared_memory", "pidfd", "pidfd_getfd"})
@@ -85,6 +85,8 @@ def _host(key: str, word: str) -> str:
 KINDS = {
     "driver": Kind(lambda _, word: profiles.driver(word).name, real=True),
     "toolkit": Kind(lambda _, word: profiles.toolkit(word).name),
+    "nccl": Kind(vendors.NCCL.release),
+    "nvshmem": Kind(vendors.NVSHMEM.release),
     "gpus": Kind(_between(0, MAX_GPUS)),
     "real": Kind(_flag, real=True),
     "kernel_module": Kind(_kernel_module, "SYMM_SIM_KERNEL_MODULE"),

@@ -6,7 +6,7 @@ from fnmatch import translate
 from functools import cache
 from typing import NamedTuple
 
-from symm.shim import profiles, values
+from symm.shim import profiles, values, vendors
 
 
 class StandIn(NamedTuple):
@@ -88,12 +88,36 @@ _NVML_ERRORS = {
 DRIVER = StandIn("cu", lambda: profiles.drivers()[-1].exports, profiles.error_codes, ("CUDA_ERROR_",), 801)
 RUNTIME = StandIn("cuda", lambda: _RUNTIME_SYMBOLS, lambda: _RUNTIME_ERRORS, ("cudaError",), 801)
 NVML = StandIn("nvml", lambda: _NVML_SYMBOLS, lambda: _NVML_ERRORS, ("NVML_ERROR_",), 3)
+NCCL = StandIn("nccl", lambda: frozenset(vendors.NCCL.since), lambda: vendors.NCCL_ERRORS, ("nccl",), 5)
+NVSHMEM = StandIn(
+    "nvshmem",
+    lambda: frozenset(vendors.NVSHMEM.since),
+    lambda: vendors.NVSHMEM_ERRORS,
+    ("NVSHMEMX_ERROR_",),
+    3,
+)
 
 # A pattern belongs to the first of these whose prefix it has, so `cu*` leaves `cuda*` alone.
-STAND_INS = (RUNTIME, NVML, DRIVER)
+STAND_INS = (RUNTIME, NVML, NCCL, NVSHMEM, DRIVER)
 
-# These return a pointer, which the caller would follow if it were an error code.
-RETURN_NO_CODE = frozenset({"cudaGetErrorName", "nvmlErrorString"})
+# These return text, a plain number or nothing, so they cannot be made to fail.
+RETURN_NO_CODE = frozenset(
+    {
+        "cudaGetErrorName",
+        "nvmlErrorString",
+        "ncclGetErrorString",
+        "ncclGetLastError",
+        "nvshmem_barrier_all",
+        "nvshmem_free",
+        "nvshmem_my_pe",
+        "nvshmem_n_pes",
+        "nvshmemx_hostlib_finalize",
+        "nvshmemx_init_status",
+        "nvshmemx_vendor_get_version_info",
+    }
+)
+# These fail by returning null, whichever error a rule names.
+RETURN_POINTER = frozenset({"nvshmem_malloc", "nvshmem_ptr"})
 
 _base_name = cache(profiles.base_name)
 
@@ -117,4 +141,6 @@ def checked(value: object) -> str:
     error = values.unknown("function", value, sorted(names))
     if pattern.startswith("cuda"):
         raise ValueError(f"{error} Of the runtime, only the entry-point and version calls have stand-ins.")
+    if owner(pattern) in (NCCL, NVSHMEM):
+        raise ValueError(f"{error} Of this library, only the start-up and memory calls have stand-ins.")
     raise error

@@ -86,7 +86,7 @@ def test_code_as_typed(code):
         ("cuMemCreate=2,caller=a\tb", "a name or a glob"),
         ("cuMemAlloc=2,abi=12000", "Its variants: 2000, 3020"),
         ("cuInit=2,size=1", "no size to select on"),
-        ("nvmlErrorString=3", "returns text"),
+        ("nvmlErrorString=3", "returns no error code"),
         ("nvmlInit=sticky:3", "only the driver"),
     ],
 )

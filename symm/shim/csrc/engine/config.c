@@ -108,6 +108,8 @@ static void read_row(struct config *into, struct rule **rule, char **text) {
     } else if (!strcmp(text[0], "library")) {
         PUSH(into->backends, backend, .soname = text[1], .mode = (enum mode)number[2], .code = (int)number[3],
              .path = text[4]);
+    } else if (!strcmp(text[0], "result")) {
+        PUSH(into->unusual, unusual, .symbol = text[1], .result = (enum result)number[2]);
     } else if (!strcmp(text[0], "hidden")) {
         PUSH(into->hidden, name, .text = text[1]);
     } else if (!strcmp(text[0], "attribute")) {

@@ -105,6 +105,11 @@ static void bind_library(struct library *library) {
         entry->binding->resource = backend->mode == REAL ? resource_of(entry->symbol) : NULL;
         entry->target = backend->handle ? dlsym(backend->handle, entry->symbol) : NULL;
     }
+    for (const struct unusual *each = config->unusual; each; each = each->next) {
+        const struct entry *entry = find_entry(library, each->symbol);
+        if (entry)
+            entry->binding->result = each->result;
+    }
     bind_rules(library);
     if (backend->mode != STUB && !strcmp(library->soname, "libcuda.so.1"))
         driver_attach(library, backend);

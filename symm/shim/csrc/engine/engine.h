@@ -36,10 +36,13 @@ struct library {
     int64_t sticky;
 };
 
+enum result { CODE, POINTER, NO_CODE };
+
 /* What the engine has worked out about an entry. */
 struct binding {
     struct target *targets;
     const struct resource *resource;
+    enum result result;
     bool needs_context, is_lookup, warned;
 };
 
@@ -111,6 +114,13 @@ struct name {
     struct name *next;
 };
 
+/* A function that returns something other than an error code. */
+struct unusual {
+    const char *symbol;
+    enum result result;
+    struct unusual *next;
+};
+
 struct attribute {
     long rank;
     int id, value;
@@ -128,6 +138,7 @@ struct config {
     bool refuses_newer;
     struct variant *variants;
     struct name *hidden;
+    struct unusual *unusual;
     struct attribute *attributes; /* Last row first. */
 };
 

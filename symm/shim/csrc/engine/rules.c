@@ -115,7 +115,7 @@ bool rules_apply(struct call *call) {
         for (;;)
             pause();
     }
-    call->result = (int64_t)winner->value;
+    call->result = binding->result == POINTER ? 0 : (int64_t)winner->value;
     if (winner->effect == STICKY)
         __atomic_store_n(&library->sticky, call->result, __ATOMIC_RELAXED);
     return true;

@@ -113,12 +113,17 @@ void trace_enter(const struct call *call) {
         emit("enter", CALL_FORMAT, call->entry->function, call->entry->symbol, call->ordinal);
 }
 
+/* In a trace, 0 means success for every function. */
+static int code_of(const struct call *call) {
+    enum result result = call->entry->binding->result;
+    return result == CODE ? (int)call->result : result == POINTER && !call->result ? -1 : 0;
+}
+
 void trace_call(const struct call *call, bool returned) {
     if (trace < 0)
         return;
     emit("call", CALL_FORMAT ",\"result\":%s,\"fault\":%s", call->entry->function, call->entry->symbol,
-         call->ordinal, number_or_null(returned, returned ? (int)call->result : 0).text,
-         quote(call->fault).text);
+         call->ordinal, number_or_null(returned, returned ? code_of(call) : 0).text, quote(call->fault).text);
     if (call->forwarded)
         emit_live_if_changed();
 }
