@@ -1,17 +1,13 @@
 """The slow sessions that test the library with the lab, and the tests with planted bugs."""
 
-import tomllib
-
 import nox
 
 from ci import environment
-from ci.environment import PYTHON, ROOT
+from ci.environment import PYTHON
 
 
 def _pytest(session: nox.Session, *arguments: str) -> None:
-    pins = tomllib.loads((ROOT / "ci" / "toolkits.toml").read_text())
-    environment.use_package(session)
-    environment.use_toolkit(session, pins["default"], pins["toolkits"][pins["default"]]["wheels"])
+    environment.use_default(session)
     session.run(PYTHON, "-m", "pytest", "--verbose", *arguments, *session.posargs)
 
 

@@ -1,10 +1,14 @@
 """Incidents that no other test of the library would notice."""
 
+import threading
+
 import pytest
 import scenario
-from support import assert_peers_hold, joined
+import torch.distributed as dist
+from support import BlockedStream, assert_peers_hold, joined
 
 import symm
+from symm.memory import pools
 
 pytestmark = pytest.mark.filterwarnings("ignore::symm.FallbackWarning")
 
@@ -47,3 +51,17 @@ def test_the_sweep_finds_no_trace_of_a_half_made_multicast_object(tmp_path):
     assert scenario.sweep(
         "default", tmp_path, effects=["error"], only=["cuMulticastBindMem"], sample=1
     ).passed
+
+
+@pytest.mark.symm(ranks=2)
+def test_no_peer_gets_a_pad_before_its_zeroing_has_finished(rank):
+    joined(rank, "cuda")
+    symm.set_signal_pad_size(1024)  # No pad of this size is ready.
+    if rank == 1:
+        pools.get("cuda").device._private = (blocked := BlockedStream()).handle
+        threading.Thread(target=lambda: (dist.barrier(), blocked.release())).start()
+    with pytest.raises(symm.RendezvousError, match="waiting for rank 1"):
+        joined(rank, "cuda", timeout=1)
+    if rank == 0:
+        dist.barrier()
+    assert_peers_hold(joined(rank, "cuda")[1])
