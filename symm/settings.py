@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 
-GPU_BACKENDS = ("CUDA",)
-OPTIONAL_FEATURES = ("fabric", "multicast", "stream_ops", "vmm")
+GPU_BACKENDS = ("CUDA", "NCCL", "NVSHMEM")
+OPTIONAL_FEATURES = ("fabric", "multicast", "peer_pointers", "stream_ops", "vmm", "windows")
 LONGEST_TIMEOUT = 1e9  # seconds; keeps nanoseconds inside 64 bits
 
 _TRUTH = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
@@ -19,6 +19,7 @@ class Settings:
     reuse_timeout: float
     heartbeat_timeout: float
     strict: bool
+    debug: bool
     pooled: bool
     backend: str
     disabled: frozenset[str]
@@ -68,6 +69,7 @@ def settings() -> Settings:
         reuse_timeout=_seconds("SYMM_REUSE_TIMEOUT", 2),
         heartbeat_timeout=_seconds("SYMM_HEARTBEAT_TIMEOUT", 10),
         strict=_flag("SYMM_STRICT", False),
+        debug=_flag("SYMM_DEBUG", False),
         pooled=_flag("TORCH_SYMMMEM_IMPLICIT_POOL", True),
         backend=check_choice("TORCH_SYMMMEM", os.environ.get("TORCH_SYMMMEM") or "CUDA", GPU_BACKENDS),
         disabled=_disabled(),

@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -37,18 +37,29 @@ class Undo:
         other._steps = []
 
     def run(self, *, check: bool = False) -> None:
-        errors = []
-        while self._steps:
-            step, args = self._steps.pop()
-            try:
-                with self._scope():
-                    step(*args)
-            except (SymmError, OSError) as error:
-                errors.append(error)
-        if errors and check:
-            raise errors[0]
-        if errors:
-            warnings.warn(f"symm could not release a resource: {errors[0]}", RuntimeWarning, stacklevel=2)
+        first: Exception | None = None
+        try:
+            while self._steps:
+                step, args = self._steps.pop()
+                try:
+                    with ExitStack() as stack:
+                        self._enter_scope(stack)
+                        step(*args)
+                except (SymmError, OSError) as error:
+                    first = first or error
+            if first and check:
+                raise first
+            if first:
+                warnings.warn(f"symm could not release a resource: {first}", RuntimeWarning, stacklevel=2)
+        finally:
+            del first  # Its traceback leads here, and the cycle would keep every caller's tensors.
+
+    def _enter_scope(self, stack: ExitStack) -> None:
+        """A step has one chance, so the scope gets two. Many steps work even without it."""
+        for _ in range(2):
+            with suppress(SymmError):
+                stack.enter_context(self._scope())
+                return
 
     def __enter__(self) -> Self:
         return self
@@ -120,6 +131,7 @@ class Backend(ABC):
     name: str
     device: Device
     granularity: int
+    forgoes: frozenset[str] = frozenset()  # features of the device that this backend's memory never uses
 
     @abstractmethod
     def allocate(self, size: int) -> Region:

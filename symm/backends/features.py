@@ -1,7 +1,7 @@
 """Which optional mechanisms work on a device, and which fallbacks are in force."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from symm.driver import abi
 from symm.errors import DriverError, FallbackWarning, SymmError
@@ -13,6 +13,8 @@ FALLBACKS = {
     "vmm": "cuMemAlloc and cuIpc handles",
     "multicast": "unicast, with multicast_ptr 0",
     "stream_ops": "signal kernels",
+    "windows": "mapping peers by their allocation handles, with no NCCL window",
+    "peer_pointers": "mapping peers by their allocation handles",
 }
 
 
@@ -28,8 +30,8 @@ class Features:
         """`probe` tries the feature from start to end, and raises if it does not work."""
         self._probes[name] = probe, needs
 
-    def survey(self) -> dict[str, bool]:
-        return {name: self.works(name) for name in self._probes}
+    def survey(self, skipping: Container[str] = ()) -> dict[str, bool]:
+        return {name: self.works(name) for name in self._probes if name not in skipping}
 
     def works(self, name: str) -> bool:
         if name not in self._probes:

@@ -1,6 +1,7 @@
 """A group uses a feature only if every one of its ranks can."""
 
 from collections.abc import Callable
+from typing import NoReturn
 
 from symm.backends.features import Features
 from symm.errors import SymmError
@@ -21,3 +22,15 @@ def all_have(round: Round, features: Features, name: str, prepare: Callable[[], 
     if failure is not None:
         features.fall_back(name, features.reasons.get(name, failure))
     return failure is None
+
+
+def refuse_sizes(round: Round, what: str, sizes: tuple[int, ...]) -> NoReturn:
+    listed = ", ".join(f"rank {rank} has {size}" for rank, size in enumerate(sizes))
+    round.refuse(f"the ranks' {what} differ in size: {listed} bytes. Use the same size on every rank.")
+
+
+def refuse_mixed_calls(round: Round) -> NoReturn:
+    round.refuse(
+        "some ranks are in symm.empty and others in another collective call. On the NVSHMEM backend, "
+        "symm.empty is collective: choose it on every rank, and make the same calls in the same order."
+    )

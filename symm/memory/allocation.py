@@ -1,27 +1,38 @@
 """Making symmetric tensors, and telling the pool how they are used."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from symm.memory import checks, pools, tensors
+from symm.memory import checks, heap, pools, tensors
 
 
 def empty(
     *size: int | Sequence[int], dtype: torch.dtype | None = None, device: pools.DeviceLike = None
 ) -> torch.Tensor:
-    """An uninitialised tensor that can be passed to `rendezvous`. This call involves no other rank."""
+    """An uninitialised tensor that can be passed to `rendezvous`.
+
+    This call involves no other rank, except on the NVSHMEM backend, where it is collective over the world.
+    """
     shape: Any = size
     if dtype is None:
         dtype = torch.get_default_dtype()
-    nbytes = tensors.itemsize(dtype)
-    for length in shape:
-        if type(length) is not int or not 0 <= length < 1 << 63:
-            nested = len(size) == 1 and isinstance(length, (tuple, list))
-            return empty(*checks.shape(length if nested else size), dtype=dtype, device=device)
-        nbytes *= length
-    pool = pools.get(device)
+    try:
+        nbytes = tensors.itemsize(dtype)
+        for length in shape:
+            if type(length) is not int or not 0 <= length < 1 << 63:
+                nested = len(size) == 1 and isinstance(length, (tuple, list))
+                shape = checks.shape(length if nested else size)
+                nbytes = math.prod(shape) * dtype.itemsize
+                break
+            nbytes *= length
+        pool = pools.get(device)
+    except Exception as error:
+        if pools.is_collective(device):
+            heap.decline(error)
+        raise
     lease = pool.allocate(nbytes)
     return tensors.wrap(pool.device, lease.block.address, shape, dtype, lease, True)
 

@@ -56,8 +56,17 @@ class Arena:
         del self.segments[segment.id]
         return True
 
+    def unused(self) -> list[Segment]:
+        return [
+            each for each in self.segments.values() if self._size_from.get((each.id, 0)) == each.region.size
+        ]
+
+    def room_for(self, size: int) -> int:
+        """How many spans of that size could be taken."""
+        return sum(room // size for room, _, _ in self._gaps)
+
     def remove_unused(self) -> list[Segment]:
-        return [segment for segment in list(self.segments.values()) if self.remove_if_unused(segment)]
+        return [segment for segment in self.unused() if self.remove_if_unused(segment)]
 
     def _open(self, size: int, segment: int, offset: int) -> None:
         insort(self._gaps, (size, segment, offset))

@@ -8,37 +8,44 @@ from typing import Any, NoReturn
 from symm.backends.base import Export, Region, Undo
 from symm.backends.gpu import Gpu
 from symm.backends.multicast import Multicast
+from symm.backends.nccl import NcclBackend
 from symm.errors import SymmError
 from symm.group import Round, name_ranks
 from symm.memory.agreement import all_have
 from symm.memory.arena import Segment
-from symm.memory.link import Link, Shared
+from symm.memory.link import Link, Mapped, Shared
 from symm.memory.pool import Pool
 from symm.memory.signals import open_signals
+from symm.memory.windows import open_communicator
 
-Mapped = dict[tuple[int, int], Shared]  # by (rank, segment id)
 
-
-def open_link(round: Round, pool: Pool) -> Link:
-    group, device = round.group, pool.device
+def open_link(round: Round, pool: Pool, undo: Undo) -> Link:
+    group, device, backend = round.group, pool.device, pool.backend
     round.doing = f"prepare {device.name}"
-    cards = round.gather([pool.backend.name, device.uuid])
+    cards = round.gather([backend.name, device.uuid])
     backends, uuids = [card[0] for card in cards], [card[1] for card in cards]
     if len(set(backends)) > 1:
         used = ", ".join(f"rank {rank} uses {name}" for rank, name in enumerate(backends))
         round.refuse(f"the ranks' tensors are on different backends: {used}. Use one on every rank.")
     if group.far_ranks() and not isinstance(device, Gpu):
         _refuse_far_ranks(round, "only GPU memory can be shared between hosts")
+    if group.far_ranks() and "fabric" in backend.forgoes:
+        _refuse_far_ranks(
+            round, f"only the CUDA backend shares memory between hosts, and this is {backend.name}"
+        )
     fabric = multicast = False
     if isinstance(device, Gpu) and group.size > 1:
         if group.far_ranks():
             _require_fabric(round, device)
-        fabric = all_have(round, device.features, "fabric")
-        multicast = all_have(round, device.features, "multicast")
+        fabric = "fabric" not in backend.forgoes and all_have(round, device.features, "fabric")
+        multicast = "multicast" not in backend.forgoes and all_have(round, device.features, "multicast")
         if multicast and len(set(uuids)) < group.size:
             device.features.fall_back("multicast", f"ranks of group {group.name!r} share a GPU")
             multicast = False
-    return Link(pool, group, uuids, open_signals(round, device), fabric=fabric, multicast=multicast)
+    link = Link(pool, group, uuids, open_signals(round, device), fabric=fabric, multicast=multicast)
+    if isinstance(backend, NcclBackend):
+        link.communicator = open_communicator(round, backend, undo)
+    return link
 
 
 def _require_fabric(round: Round, gpu: Gpu) -> None:
@@ -79,10 +86,7 @@ def _try_mapping(round: Round, link: Link, own: list[Segment], undo: Undo) -> tu
     mapped: Mapped = {}
 
     def offer(segment: Segment) -> list[Any]:
-        cells = []
-        for ranks in (1, group.peers):
-            cells.append(group.take_cell(ranks))
-            undo.add(group.free_cell, cells[-1])
+        cells = link.take_cells(undo)
         mapped[group.rank, segment.id] = Shared(segment.region, *cells)
         if group.far_ranks() and segment.region.kind != "fabric":
             raise SymmError("it was allocated without a fabric handle")

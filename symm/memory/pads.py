@@ -33,6 +33,10 @@ def tables_offset(pad_size: int) -> int:
     return round_up(pad_size, 128)
 
 
+def span_of(pad_size: int) -> int:
+    return tables_offset(pad_size) + 2 * POINTER_TABLE
+
+
 class Pad(NamedTuple):
     address: int
     segment: Segment
@@ -50,13 +54,17 @@ class Pads:
 
     def take(self, pad_size: int) -> Pad:
         """A pad whose zeroing has finished, so that it cannot land on top of a peer's first signal."""
-        span = tables_offset(pad_size) + 2 * POINTER_TABLE
+        span = span_of(pad_size)
         if not self._clean[span]:
             self._refill(span)
         return self._clean[span].pop()
 
     def give(self, pad: Pad) -> None:
         self._dirty[pad.span].append(pad)
+
+    def in_stock(self, span: int) -> int:
+        """How many can be taken without growing."""
+        return len(self._clean[span]) + len(self._dirty[span]) + self.arena.room_for(span)
 
     def flush(self) -> None:
         for pads in (*self._clean.values(), *self._dirty.values()):

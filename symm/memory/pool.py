@@ -18,9 +18,15 @@ ALIGNMENT = 512
 FIRST_SEGMENT = 8 * MIB
 FIRST_PAD_SEGMENT = 2 * MIB
 LARGEST_STEP = 64 * MIB
-_LARGEST_REQUEST = 1 << 56
+LARGEST_REQUEST = 1 << 56
 
 _ids = itertools.count()
+
+
+def captured_allocation() -> SymmError:
+    return SymmError(
+        "symm.empty cannot be captured in a CUDA graph. Allocate and rendezvous before the capture."
+    )
 
 
 class Pool:
@@ -48,9 +54,7 @@ class Pool:
     def allocate(self, nbytes: int) -> Lease:
         stream = self.device.stream()
         if stream and self.device.capturing(stream):
-            raise SymmError(
-                "symm.empty cannot be captured in a CUDA graph. Allocate and rendezvous before the capture."
-            )
+            raise captured_allocation()
         size = (nbytes + ALIGNMENT - 1) & -ALIGNMENT or ALIGNMENT
         with self.lock:
             ready = self._ready.get(size)
@@ -115,13 +119,16 @@ class Pool:
             self._merge_ready()
         return arena.take(size) or self._grow(arena, size)
 
-    def _grow(self, arena: Arena, size: int) -> tuple[Segment, int]:
-        exact = wanted = round_up(size, self.backend.granularity)
-        if shared := self._pooled or arena is not self._arena:
+    def _segment_size(self, arena: Arena, size: int) -> int:
+        if self._pooled or arena is not self._arena:
             first = FIRST_SEGMENT if arena is self._arena else FIRST_PAD_SEGMENT
-            step = min(max(arena.reserved, first), LARGEST_STEP)
-            wanted = round_up(max(size, step), self.backend.granularity)
-        if size > _LARGEST_REQUEST:
+            size = max(size, min(max(arena.reserved, first), LARGEST_STEP))
+        return round_up(size, self.backend.granularity)
+
+    def _grow(self, arena: Arena, size: int) -> tuple[Segment, int]:
+        exact, wanted = round_up(size, self.backend.granularity), self._segment_size(arena, size)
+        shared = self._pooled or arena is not self._arena
+        if size > LARGEST_REQUEST:
             raise self._out_of_memory(size, "no device is that large")
         try:
             return self._add_segment(arena, wanted, size)

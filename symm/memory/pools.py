@@ -8,10 +8,14 @@ from typing import Any
 import torch
 
 from symm.backends import seam
-from symm.backends.base import Backend, Device
+from symm.backends.base import Device
 from symm.backends.cuda import CudaBackend
+from symm.backends.gpu import Gpu
 from symm.backends.host import HostBackend
+from symm.backends.nccl import NcclBackend
+from symm.backends.nvshmem import NvshmemBackend
 from symm.errors import SymmError
+from symm.memory.heap import HeapPool
 from symm.memory.pool import Pool
 from symm.settings import GPU_BACKENDS, check_choice, settings
 
@@ -19,6 +23,7 @@ DeviceLike = torch.device | str | int | None
 
 _HOST = -1
 _pools: dict[int, Pool] = {}  # by GPU index, or _HOST
+_private: dict[int, Pool] = {}  # by GPU index, where the user's backend is not CUDA
 _finders: dict[Any, Callable[[], int]] = {}  # by the way that the caller spelled the device
 _chosen: str | None = None
 _lock = threading.RLock()
@@ -51,12 +56,32 @@ def get(device: DeviceLike) -> Pool:
         return _open(device)
 
 
+def private(device: Device) -> Pool:
+    """A pool for the library's own needs, whose `allocate` involves no other rank on any backend."""
+    if not isinstance(device, Gpu):
+        return get("cpu")
+    with _lock:
+        if _gpu_backend() == "CUDA":
+            return get(device.index)
+        if device.index not in _private:
+            _private[device.index] = Pool(CudaBackend(device))
+        return _private[device.index]
+
+
+def is_collective(device: DeviceLike) -> bool:
+    """Whether the peers would be waiting for an `empty` on `device`, which may be a bad argument."""
+    try:
+        return get_backend(device) == "NVSHMEM"
+    except ValueError:
+        return False
+
+
 def device_of(device: torch.device) -> Device:
     return seam.open_gpu(device.index) if device.type == "cuda" else get(device).device
 
 
 def existing() -> list[Pool]:
-    return list(_pools.values())
+    return [*_pools.values(), *_private.values()]
 
 
 def _gpu_backend() -> str:
@@ -82,22 +107,34 @@ def _open(device: DeviceLike) -> Pool:
     with _lock:
         finder = seam.index_finder() if fixed is None else lambda: fixed
         if (index := finder()) not in _pools:
-            _pools[index] = Pool(_make_backend(index))
+            _pools[index] = _make_pool(index)
         _finders[device] = finder
         return _pools[index]
 
 
-def _make_backend(index: int) -> Backend:
-    return HostBackend() if index == _HOST else CudaBackend(seam.open_gpu(index))
+def _make_pool(index: int) -> Pool:
+    if index == _HOST:
+        return Pool(HostBackend())
+    name = _gpu_backend()
+    if name != "NVSHMEM":
+        return Pool((NcclBackend if name == "NCCL" else CudaBackend)(seam.open_gpu(index)))
+    for pool in _pools.values():
+        if isinstance(pool, HeapPool):
+            raise SymmError(
+                f"NVSHMEM serves one GPU in each process, and this one already uses {pool.device.name}. "
+                f"For cuda:{index}, start another process or use the CUDA backend."
+            )
+    return HeapPool(NvshmemBackend(seam.open_gpu(index)))
 
 
 def _after_fork() -> None:
     global _lock
-    for pool in _pools.values():
+    for pool in existing():
         pool.inherited = True
         if isinstance(pool.backend, HostBackend):
             pool.backend.close_files()
     _pools.clear()
+    _private.clear()
     _finders.clear()
     _lock = threading.RLock()
 

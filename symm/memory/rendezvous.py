@@ -10,10 +10,11 @@ from symm._native import Lease
 from symm.backends.base import Undo
 from symm.errors import SymmError
 from symm.group import Group, Round, resolve
-from symm.memory import checks, mapping, tensors
+from symm.memory import checks, mapping, tensors, windows
+from symm.memory.agreement import refuse_mixed_calls, refuse_sizes
 from symm.memory.blocks import Binding, Block, use
 from symm.memory.handle import SymmetricMemory
-from symm.memory.link import Link
+from symm.memory.link import Link, Mapped, Window
 from symm.memory.pads import Pad, get_signal_pad_size
 from symm.settings import check_seconds, settings
 
@@ -106,11 +107,14 @@ def _bind(round: Round, block: Block, pad: Pad, pad_size: int, cell: int) -> Bin
     group, region = round.group, block.segment.region
     place = block.segment.id, block.offset, region.size, region.kind in ("vmm", "fabric")
     offer = _OFFER.pack(block.pool.id, block.nbytes, pad_size, cell, *place, pad.segment.id, pad.offset)
-    offers = Offers._make(zip(*map(_OFFER.unpack, round.exchange(offer)), strict=True))
+    try:
+        offers = Offers._make(zip(*map(_OFFER.unpack, round.exchange(offer)), strict=True))
+    except struct.error:
+        refuse_mixed_calls(round)
     if offers.nbytes.count(block.nbytes) < group.size:
-        _refuse_sizes(round, "tensors", offers.nbytes)
+        refuse_sizes(round, "tensors", offers.nbytes)
     if offers.pad_sizes.count(pad_size) < group.size:
-        _refuse_sizes(round, "signal pads", offers.pad_sizes)
+        refuse_sizes(round, "signal pads", offers.pad_sizes)
 
     link: Link | None = group.links.get(offers.pools)
     if link is None or (addresses := _addresses(link, offers)) is None:
@@ -123,28 +127,23 @@ def _bind(round: Round, block: Block, pad: Pad, pad_size: int, cell: int) -> Bin
     return Binding(link, offers.cells, buffers, pads, pad, pad_size, multicast)
 
 
-def _refuse_sizes(round: Round, what: str, sizes: tuple[int, ...]) -> None:
-    listed = ", ".join(f"rank {rank} has {size}" for rank, size in enumerate(sizes))
-    round.refuse(f"the ranks' {what} differ in size: {listed} bytes. Use the same size on every rank.")
-
-
 def _wants_multicast(link: Link, offers: Offers) -> bool:
     return link.multicast and all(offers.bindable) and len(set(offers.offsets)) == 1
 
 
+def _locate(link: Link, keys: tuple[int, ...], offsets: tuple[int, ...]) -> list[int]:
+    if link.windows and (window := link.windows.get(keys)) and window.addresses:
+        return [address + offsets[rank] for rank, address in enumerate(window.addresses)]
+    known = link.segments
+    return [known[rank][key].region.address + offsets[rank] for rank, key in enumerate(keys)]
+
+
 def _addresses(link: Link, offers: Offers) -> tuple[list[int], list[int], int] | None:
     """The buffers, the pads and the multicast address, or None if the link lacks something."""
-    known = link.segments
     try:
         return (
-            [
-                known[rank][key].region.address + offers.offsets[rank]
-                for rank, key in enumerate(offers.segments)
-            ],
-            [
-                known[rank][key].region.address + offers.pad_offsets[rank]
-                for rank, key in enumerate(offers.pad_segments)
-            ],
+            _locate(link, offers.segments, offers.offsets),
+            _locate(link, offers.pad_segments, offers.pad_offsets),
             link.multicasts[offers.segments].address + offers.offsets[0]
             if _wants_multicast(link, offers)
             else 0,
@@ -155,10 +154,18 @@ def _addresses(link: Link, offers: Offers) -> tuple[list[int], list[int], int] |
 
 def _extend(round: Round, link: Link | None, block: Block, pad: Pad, offers: Offers) -> Link:
     group, pool = round.group, block.pool
-    link = link or mapping.open_link(round, pool)
+    mapped: Mapped = {}
+    registered: dict[tuple[int, ...], Window] = {}
     with Undo() as undo:
-        new = [each for each in (block.segment, pad.segment) if each.id not in link.segments[group.rank]]
-        mapped = mapping.map_segments(round, link, new, undo)
+        link = link or mapping.open_link(round, pool, undo)
+        new = []
+        for keys, segment in ((offers.segments, block.segment), (offers.pad_segments, pad.segment)):
+            if window := windows.register(round, link, keys, segment, mapped, undo):
+                registered[keys] = window
+            window = window or link.windows.get(keys)
+            if not (window and window.addresses) and segment.id not in link.segments[group.rank]:
+                new.append(segment)
+        mapped |= mapping.map_segments(round, link, new, undo)
         multicast = None
         if _wants_multicast(link, offers) and offers.segments not in link.multicasts:
             multicast = mapping.make_multicast(
@@ -170,6 +177,7 @@ def _extend(round: Round, link: Link | None, block: Block, pad: Pad, offers: Off
             pool.sharing.links.append(link)
         for (rank, key), shared in mapped.items():
             link.segments[rank][key] = shared
+        link.windows |= registered
         if multicast is not None:
             link.multicasts[offers.segments] = multicast
     return link

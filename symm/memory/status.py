@@ -24,11 +24,13 @@ def capabilities(device: pools.DeviceLike = None) -> Capabilities:
     """What works on `device`. This involves no other rank, and reports a missing driver without raising."""
     backend = pools.get_backend(device)
     try:
-        opened = pools.get(device).device
-        features = opened.features.survey()
+        pool = pools.get(device)
+        opened = pool.device
+        features = opened.features.survey(skipping=pool.backend.forgoes)
     except SymmError as error:
         return Capabilities(backend=backend, ran_on="not run", features={}, fallbacks={}, error=str(error))
-    fallbacks = opened.features.taken | opened.features.reasons
+    reasons = {name: reason for name, reason in opened.features.reasons.items() if name in features}
+    fallbacks = opened.features.taken | reasons
     return Capabilities(backend=backend, ran_on=opened.ran_on, features=features, fallbacks=fallbacks)
 
 

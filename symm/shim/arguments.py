@@ -70,7 +70,8 @@ def wanted(name: str, value: object) -> Wanted:
         return Wanted(pattern=glob(name, value))
     if name == "handle_type":
         number = values.constant("handle type", value, _HANDLE_TYPES, "CU_MEM_HANDLE_TYPE_")[1]
-        return Wanted(number, number)
+        # The types are bits, and fabric is the highest: memory may be made for a descriptor as well.
+        return Wanted(number, 2 * number - 1 if number == _HANDLE_TYPES["FABRIC"] else number)
     if name == "attribute":
         number = attribute(value)[1]
         return Wanted(number, number)

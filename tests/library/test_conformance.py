@@ -8,6 +8,7 @@ import errno
 import os
 import warnings
 from contextlib import ExitStack
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -19,31 +20,66 @@ from symm import driver, shim
 from symm.memory import pools
 from symm.testing import Ranks, _marks
 
+LOOPBACK = {
+    "NCCL_SOCKET_IFNAME": "lo",
+    "NCCL_IB_DISABLE": "1",
+    "NCCL_RAS_ENABLE": "0",
+    "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME": "lo",
+    "NVSHMEM_REMOTE_TRANSPORT": "none",
+}
 NO_POOL = {"TORCH_SYMMMEM_IMPLICIT_POOL": "0"}
-FABRIC = {"fabric": True}
+FABRIC = {"driver": "580", "settings": {"fabric": True}}
+NCCL = {"TORCH_SYMMMEM": "NCCL", **LOOPBACK}
+NVSHMEM = {"TORCH_SYMMMEM": "NVSHMEM", **LOOPBACK}
 
-# The device, the machine, and the fallback that the machine must force.
+
+class Setup(NamedTuple):
+    device: str
+    machine: dict
+    fallback: str | None = None  # that the machine must force
+    sizes: tuple[int, ...] = (1, 2, 3, 8)
+    real_sizes: tuple[int, ...] = (2, 4)
+    host_ids: bool = False  # NCCL takes ranks that share a GPU if it thinks that they are on different hosts
+
+    @property
+    def backend(self):
+        return "HOST" if self.device == "cpu" else self.machine.get("env", {}).get("TORCH_SYMMMEM", "CUDA")
+
+
 SETUPS = {
-    "host": ("cpu", {"shim": False}, None),
-    "host-no-pool": ("cpu", {"shim": False, "env": NO_POOL}, None),
-    "host-small": ("cpu", {"shim": False}, "pool_segment"),
-    "cuda": ("cuda", {}, None),
-    "cuda-no-pool": ("cuda", {"env": NO_POOL}, None),
-    "cuda-small": ("cuda", {"fail": ["cuMemCreate=OUT_OF_MEMORY,size=8MiB"]}, "pool_segment"),
-    "cuda-fabric": ("cuda", {"settings": FABRIC}, None),
-    "cuda-no-fabric": (
+    "host": Setup("cpu", {"shim": False}),
+    "host-no-pool": Setup("cpu", {"shim": False, "env": NO_POOL}),
+    "host-small": Setup("cpu", {"shim": False}, "pool_segment"),
+    "cuda": Setup("cuda", {}),
+    "cuda-no-pool": Setup("cuda", {"env": NO_POOL}),
+    "cuda-small": Setup("cuda", {"fail": ["cuMemCreate=OUT_OF_MEMORY,size=8MiB"]}, "pool_segment"),
+    "cuda-fabric": Setup("cuda", FABRIC, real_sizes=()),
+    "cuda-no-fabric": Setup(
         "cuda",
-        {
-            "settings": FABRIC,
-            "fail": ["cuMemImportFromShareableHandle=NOT_PERMITTED,handle_type=fabric,rank=0"],
-        },
+        FABRIC | {"fail": ["cuMemImportFromShareableHandle=NOT_PERMITTED,handle_type=fabric,rank=0"]},
         "fabric",
+        real_sizes=(),
     ),
-    "cuda-no-vmm": ("cuda", {"hide": ["cuMemCreate"]}, "vmm"),
-    "cuda-no-multicast": ("cuda", {"hide": ["cuMulticast*"]}, "multicast"),
-    "cuda-no-stream-ops": ("cuda", {"hide": ["cuStreamWriteValue32"]}, "stream_ops"),
+    "cuda-no-vmm": Setup("cuda", {"hide": ["cuMemCreate"]}, "vmm"),
+    "cuda-no-multicast": Setup("cuda", {"hide": ["cuMulticast*"]}, "multicast"),
+    "cuda-no-stream-ops": Setup("cuda", {"hide": ["cuStreamWriteValue32"]}, "stream_ops"),
+    "nccl": Setup("cuda", {"env": NCCL}, None, (1, 3), (1, 2)),
+    "nccl-no-pool": Setup("cuda", {"env": NCCL | NO_POOL}, None, (2,), (1,)),
+    "nccl-2.27": Setup("cuda", {"env": NCCL, "settings": {"nccl": "2.27"}}, "peer_pointers", (3,), ()),
+    "nccl-2.28-no-pool": Setup(
+        "cuda", {"env": NCCL | NO_POOL, "settings": {"nccl": "2.28"}}, "peer_pointers", (2,), ()
+    ),
+    "nccl-host-ids": Setup("cuda", {"env": NCCL}, "peer_pointers", (2,), (2, 4), host_ids=True),
+    "nccl-null-windows": Setup("cuda", {"env": NCCL | {"NCCL_WIN_ENABLE": "0"}}, "windows", (2,), (1,)),
+    "nvshmem": Setup("cuda", {"env": NVSHMEM}, None, (1, 3), (2,)),
+    "nvshmem-no-pool": Setup("cuda", {"env": NVSHMEM | NO_POOL}, None, (2,), (2,)),
 }
 CHECKS = []
+
+
+def collective_empty(device):
+    """There, only `empty` can free a segment."""
+    return symm.get_backend(device) == "NVSHMEM"
 
 
 def check(function):
@@ -198,7 +234,11 @@ def handles_and_views_keep_memory_alive(rank, size, device):
 
 @check
 def ranks_need_not_pick_the_same_block(rank, size, device):
-    ballast = [symm.empty(64, device=device) for _ in range(rank % 2)]
+    if collective_empty(device):  # Ranks can then differ only in what they free.
+        ballast = [symm.empty(64, device=device)][: rank % 2]
+        release_everything()
+    else:
+        ballast = [symm.empty(64, device=device) for _ in range(rank % 2)]
     _, handle = joined(rank, device)
     assert_peers_hold(handle)
     assert len(set(gather(bool(handle.multicast_ptr)))) == 1
@@ -228,8 +268,14 @@ def nothing_leaks(rank, size, device):
     def cycle():
         assert_peers_hold(joined(rank, device)[1])
         release_everything()
-        assert set(symm.memory_stats(device).values()) == {0}
-        return held()
+        stats = symm.memory_stats(device)
+        kept = (
+            {"segments", "reserved_bytes", "pad_bytes", "mapped_peer_bytes"}
+            if collective_empty(device)
+            else ()
+        )
+        assert not any(count for name, count in stats.items() if name not in kept)
+        return held(), stats
 
     assert cycle() == cycle()
 
@@ -240,7 +286,10 @@ def no_room_for_a_pool_segment(fd, offset, size, fallocate=os.posix_fallocate):
     fallocate(fd, offset, size)
 
 
-def run_check(rank, function, device, fallback):
+def run_check(rank, function, setup):
+    device, fallback = setup.device, setup.fallback
+    if setup.host_ids:
+        os.environ["NCCL_HOSTID"] = f"host-{rank}"
     if (device, fallback) == ("cpu", "pool_segment"):
         os.posix_fallocate = no_room_for_a_pool_segment
     warnings.simplefilter("ignore", symm.FallbackWarning)
@@ -248,12 +297,17 @@ def run_check(rank, function, device, fallback):
     symm.synchronize()
     release_everything()
     found = symm.capabilities(device)
-    assert found.backend == ("HOST" if device == "cpu" else "CUDA")
+    assert found.backend == setup.backend
     assert fallback is None or fallback in found.fallbacks
     if found.ran_on.startswith("simulated"):
         calls = shim.ledger().calls
         assert calls.get("cuMemAlloc" if fallback == "vmm" else "cuMemCreate")
         assert not (fallback == "vmm" and calls.get("cuMemMap"))
+        assert bool(calls.get("ncclMemAlloc")) == (setup.backend == "NCCL")
+        assert bool(calls.get("nvshmem_malloc")) == (setup.backend == "NVSHMEM")
+        if setup.backend == "NCCL":
+            assert calls["ncclCommWindowRegister"]
+            assert fallback or not {"windows", "peer_pointers"} & found.fallbacks.keys()
 
 
 class Kept:
@@ -265,7 +319,7 @@ class Kept:
     def ranks(self, setup, size, config):
         if self.key != (setup, size):
             self.close()
-            settings = SETUPS[setup][1] | {"ranks": size}
+            settings = SETUPS[setup].machine | {"ranks": size}
             machine, _ = _marks.machine_for(settings, config)
             ranks = Ranks(
                 size, machine=machine, env=settings.get("env"), preload=config.getini("symm_preload")
@@ -285,26 +339,29 @@ def kept():
 
 
 def pytest_generate_tests(metafunc):
-    sizes = (2, 4) if metafunc.config.getoption("symm_real") else (1, 2, 3, 8)
+    real = metafunc.config.getoption("symm_real")
     cases = [
         pytest.param(
-            setup,
+            name,
             size,
             function,
-            id=f"{setup}-{size}-{function.__name__}",
-            marks=[pytest.mark.xdist_group(f"{setup}-{size}"), *[pytest.mark.host] * (device == "cpu")],
+            id=f"{name}-{size}-{function.__name__}",
+            marks=[
+                pytest.mark.xdist_group(f"{name}-{size}"),
+                # The matrix runs NCCL and NVSHMEM over every driver.
+                *[pytest.mark.host] * (setup.backend != "CUDA" or "driver" in setup.machine),
+            ],
         )
-        for setup, (device, _, _) in SETUPS.items()
-        for size in sizes
+        for name, setup in SETUPS.items()
+        for size in (setup.real_sizes if real else setup.sizes)
         for function in CHECKS
     ]
     metafunc.parametrize(("setup", "size", "function"), cases)
 
 
 def test_conforms(setup, size, function, kept, pytestconfig):
-    device, _, fallback = SETUPS[setup]
     try:
-        kept.ranks(setup, size, pytestconfig).call(run_check, function, device, fallback)
+        kept.ranks(setup, size, pytestconfig).call(run_check, function, SETUPS[setup])
     except BaseException:
         kept.close()
         raise
