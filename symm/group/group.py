@@ -28,13 +28,16 @@ class Group:
         self.rounds = 0
         self.store: StoreSteps | None = StoreSteps(store, rank, size)  # until the ranks have met
         self.met = False
+        self.one_host = False  # known once the ranks have met
         self.hosts: list[str] = []  # each rank's, from when the ranks have met
         self.retired = False
         self.closed = False
+        self.parts: list[Group] = []
 
         # The layers above keep their state for this group here, so that it goes when the group does.
         self.links: dict[tuple[int, ...], Any] = {}
         self.attachments: dict[type, Any] = {}
+        self.residents: dict[Any, Any] = {}  # These hold memory, so they go as soon as torch's group does.
         self.on_close: list[Callable[[], None]] = []
 
         self._free_cells: list[int] = []
@@ -44,11 +47,12 @@ class Group:
 
     def connect(self, control: Control, wires: Wires) -> None:
         self.control, self.wires, self.store, self.met = control, wires, None, True
+        self.one_host = not self.far_ranks()
         self._housekeeper = threading.Thread(target=self._keep_house, name=f"symm-{self.name}", daemon=True)
         self._housekeeper.start()
 
     def far_ranks(self) -> int:
-        """Those on other hosts. If there are any, the group passes no descriptors and shares no host memory."""
+        """Those on other hosts. With any, the group passes no descriptors and shares no host memory."""
         return sum(1 << rank for rank, host in enumerate(self.hosts) if host != self.hosts[self.rank])
 
     def check(self) -> None:
@@ -76,6 +80,9 @@ class Group:
     def retire(self) -> None:
         """Torch's group is gone. This runs in a finalizer, so the housekeeper does the work."""
         self.retired = True
+        self.residents.clear()
+        for part in self.parts:
+            part.retire()
         self.store = None
         self.nudge(1 << self.rank)
 
@@ -113,12 +120,12 @@ class Group:
             if link.release_if_unused():
                 del self.links[key]
         if self.retired and not self.links:
-            self.closed = True
             self.control.close()
             self.wires.close()
             while self.on_close:
                 self.on_close.pop()()
             self.attachments.clear()
+            self.closed = True  # Last, so that `empty_cache` waits for a housekeeper that is half way.
             self.nudge(self.peers | 1 << self.rank)
 
     def stop_housekeeping(self) -> None:

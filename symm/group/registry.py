@@ -6,10 +6,11 @@ import threading
 import weakref
 
 import torch.distributed as dist
-from torch._C._distributed_c10d import _resolve_process_group
+from torch._C._distributed_c10d import PrefixStore, _resolve_process_group
 
 from symm._native import MAX_RANKS
 from symm.group.group import Group
+from symm.group.rounds import name_ranks
 
 # By the id of a live process group: the entry goes before the id can be used again.
 _groups: dict[int, tuple[Group, weakref.ref[dist.ProcessGroup]]] = {}
@@ -34,6 +35,8 @@ def process_group(group: object) -> dist.ProcessGroup:
 
 
 def resolve(group: object) -> Group:
+    if type(group) is Group:
+        return group
     torch_group = process_group(group)
     entry = _groups.get(id(torch_group))
     return entry[0] if entry else _register(torch_group)
@@ -54,6 +57,21 @@ def _register(torch_group: dist.ProcessGroup) -> Group:
             groups[key] = group, weakref.ref(torch_group, forget)
             _every_group.add(group)
         return groups[key][0]
+
+
+def part_of(parent: Group, torch_group: dist.ProcessGroup, ranks: list[int]) -> Group:
+    """Some of a group's ranks as a group of their own, which torch need not know. It retires with `parent`."""
+    store = PrefixStore(f"symm/part-{ranks[0]}", torch_group.get_group_store())
+    part = Group(
+        f"{parent.name}, {name_ranks(sum(1 << rank for rank in ranks))}",
+        ranks.index(parent.rank),
+        len(ranks),
+        store,
+    )
+    parent.parts.append(part)
+    with _lock:
+        _every_group.add(part)
+    return part
 
 
 def all_groups() -> list[Group]:

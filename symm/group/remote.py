@@ -33,7 +33,7 @@ class RemoteControl(Control):
     def __init__(self, steps: StoreSteps, rank: int, size: int) -> None:
         self._steps, self._rank, self._size = steps, rank, size
         # A client of our own: the program may keep the shared one waiting for minutes.
-        self._store = steps.store.clone()
+        self._store = steps.store.clone()  # type: ignore[attr-defined]
         self._peers = ((1 << size) - 1) & ~(1 << rank)
         self._beats = self._gone = 0
         self._nudges = [0] * size

@@ -6,7 +6,8 @@ from ctypes import byref, c_void_p
 from importlib import resources
 
 from symm.backends.gpu import Gpu
-from symm.driver import nvrtc
+from symm.driver import abi, nvrtc
+from symm.errors import DriverError
 
 _INCLUDE = re.compile(r'^#include "([\w.]+)"$', re.MULTILINE)
 
@@ -31,6 +32,13 @@ def load(gpu: Gpu, file: str, name: str, options: tuple[str, ...] = ()) -> int:
 
 def _module(gpu: Gpu, file: str, options: tuple[str, ...]) -> int:
     if (file, options) not in gpu.modules:
+        compiler, driver = nvrtc.load(), gpu.driver
+        if compiler.version // 1000 > driver.version // 1000:
+            raise DriverError(
+                f"{compiler.path} is NVRTC {abi.version_name(compiler.version)}, whose code a CUDA "
+                f"{abi.version_name(driver.version)} driver cannot load. Set SYMM_LIBNVRTC to a "
+                f"libnvrtc.so.{driver.version // 1000}, or upgrade the driver."
+            )
         cubin = nvrtc.compile_cubin(source(file), file, gpu.arch, options)
         gpu.driver.cuModuleLoadData(byref(module := c_void_p()), cubin)
         gpu.modules[file, options] = module.value or 0

@@ -2,8 +2,6 @@
 // twin.
 #include "wait.cuh"
 
-enum { OP_BARRIER, OP_PUT, OP_WAIT };
-
 struct Signal {
     Status *status;
     u64 timeout_ms;
@@ -20,18 +18,8 @@ __device__ bool flip(u32 *word, u32 from, u32 to) {
     return old == from;
 }
 
-// Every thread calls this, with the ranks that it gave up on.
 __device__ bool all_arrived(const Signal &signal, u64 absent) {
-    __shared__ u64 missing;
-    if (threadIdx.x == 0)
-        missing = 0;
-    if (!__syncthreads_or(absent != 0))
-        return true;
-    atomicOr(&missing, absent);
-    __syncthreads();
-    if (threadIdx.x == 0)
-        report(signal.status, signal.op, signal.channel, missing, signal.timeout_ms);
-    return false;
+    return nobody(absent, signal.status, signal.op, signal.channel, signal.timeout_ms);
 }
 
 extern "C" __global__ void pad_signal(const __grid_constant__ Signal signal) {

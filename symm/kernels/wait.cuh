@@ -4,6 +4,7 @@ typedef unsigned int u32;
 typedef unsigned long long u64;
 
 constexpr int MAX_RANKS = 64;
+enum { OP_BARRIER, OP_PUT, OP_WAIT, OP_COLLECTIVE, OP_VALUE, OP_MISMATCH, OP_SPLITS };
 
 // KernelStatus of native/control.h, in pinned host memory.
 struct Status {
@@ -27,6 +28,16 @@ __device__ inline u32 load_acquire(const u32 *word) {
 
 __device__ inline void store_release(u32 *word, u32 value) {
     asm volatile("st.release.sys.u32 [%0], %1;" : : "l"(word), "r"(value) : "memory");
+}
+
+__device__ inline u64 load_acquire(const u64 *word) {
+    u64 value;
+    asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+    return value;
+}
+
+__device__ inline void store_release(u64 *word, u64 value) {
+    asm volatile("st.release.sys.u64 [%0], %1;" : : "l"(word), "l"(value) : "memory");
 }
 
 // Returns false if it gave up. The status is across the bus, so only a wait that is already long reads it.
@@ -55,4 +66,18 @@ __device__ inline void report(Status *status, u32 op, u32 channel, u64 missing, 
     status->timeout_ms = timeout_ms;
     __threadfence_system();
     status->failed = 1;
+}
+
+// Every thread of a block calls this with the ranks that it blames. If there are any, they are reported.
+__device__ inline bool nobody(u64 blamed, Status *status, u32 op, u32 channel, u64 timeout_ms) {
+    __shared__ u64 all;
+    if (threadIdx.x == 0)
+        all = 0;
+    if (!__syncthreads_or(blamed != 0))
+        return true;
+    atomicOr(&all, blamed);
+    __syncthreads();
+    if (threadIdx.x == 0)
+        report(status, op, channel, all, timeout_ms);
+    return false;
 }

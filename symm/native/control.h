@@ -21,7 +21,7 @@ enum {
     DOORBELL_CHANNELS = 8,   /* rows for each tensor */
 };
 
-enum { OP_BARRIER, OP_PUT, OP_WAIT };
+enum { OP_BARRIER, OP_PUT, OP_WAIT, OP_COLLECTIVE, OP_VALUE, OP_MISMATCH, OP_SPLITS };
 
 #define BIT(rank) (UINT64_C(1) << (rank))
 #define MILLISECOND INT64_C(1000000)
@@ -91,6 +91,10 @@ void futex_wake(_Atomic uint32_t *word);
 void ring(Control *self, uint64_t ranks);
 Outcome await_ranks(Control *self, Pending pending, void *state, int64_t timeout_ns, uint64_t *missing);
 
+/* True if the wait ended well, False if the group is now broken, NULL if Python was interrupted. */
+PyObject *await_or_report(Control *self, Pending pending, void *state, unsigned op, unsigned channel,
+                          uint64_t timeout_ms);
+
 /* failure.c */
 uint64_t dead_ranks(Control *self, uint64_t among);
 void break_group(Control *self, const char *text);
@@ -116,6 +120,11 @@ PyObject *control_await_nudge(Control *self, PyObject *args);
 
 /* signals.c */
 PyObject *control_signal(Control *self, PyObject *args);
+
+/* job.c */
+PyObject *control_run(Control *self, PyObject *args);
+PyObject *control_await_value(Control *self, PyObject *args);
+PyObject *control_store_value(Control *self, PyObject *args);
 
 /* watchdog.c */
 uint32_t doorbell_ticket(Control *self, uint32_t row, uint64_t timeout_ms);

@@ -35,16 +35,26 @@ static void list_ranks(char *out, uint64_t ranks) {
 }
 
 void report_wait(Control *self, unsigned op, unsigned channel, uint64_t missing, uint64_t timeout_ms) {
-    const char *name = op == OP_BARRIER ? "barrier" : op == OP_PUT ? "put_signal" : "wait_signal";
-    char ranks[8 + 4 * MAX_RANKS], text[TEXT_SIZE];
-    uint64_t dead = dead_ranks(self, missing);
+    static const char *const names[] = {"barrier", "put_signal", "wait_signal", "a collective",
+                                        "wait_for_signal"};
+    char ranks[8 + 4 * MAX_RANKS], where[64], text[TEXT_SIZE];
+    uint64_t dead = op <= OP_VALUE ? dead_ranks(self, missing) : 0;
     list_ranks(ranks, dead ? dead : missing);
-    if (dead)
-        snprintf(text, sizeof text, "%s died or left while rank %d waited in %s on channel %u", ranks,
-                 self->rank, name, channel);
+    if (op <= OP_WAIT)
+        snprintf(where, sizeof where, "%s on channel %u", names[op], channel);
+    else if (op <= OP_VALUE)
+        snprintf(where, sizeof where, "%s", names[op]);
+    if (op == OP_MISMATCH)
+        snprintf(text, sizeof text, "rank %d and %s called different collectives (SYMM_DEBUG=1 names them)",
+                 self->rank, ranks);
+    else if (op > OP_MISMATCH)
+        snprintf(text, sizeof text,
+                 "an all-to-all's splits were negative or did not fit (SYMM_DEBUG=1 shows them)");
+    else if (dead)
+        snprintf(text, sizeof text, "%s died or left while rank %d waited in %s", ranks, self->rank, where);
     else
-        snprintf(text, sizeof text, "rank %d timed out after %llu ms in %s on channel %u, waiting for %s",
-                 self->rank, (unsigned long long)timeout_ms, name, channel, ranks);
+        snprintf(text, sizeof text, "rank %d timed out after %llu ms in %s, waiting for %s", self->rank,
+                 (unsigned long long)timeout_ms, where, ranks);
     break_group(self, text);
 }
 

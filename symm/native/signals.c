@@ -37,7 +37,7 @@ PyObject *control_signal(Control *self, PyObject *args) {
     unsigned int op, channel, peer;
     const char *pads;
     Py_ssize_t size;
-    uint64_t timeout_ms, missing;
+    uint64_t timeout_ms;
     if (!PyArg_ParseTuple(args, "Iy#IIK", &op, &pads, &size, &channel, &peer, &timeout_ms))
         return NULL;
     if ((size_t)size != self->world * sizeof(void *) || peer >= (unsigned)self->world)
@@ -47,10 +47,5 @@ PyObject *control_signal(Control *self, PyObject *args) {
     exchange.base = (size_t)channel * self->world;
     exchange.to_put = op == OP_BARRIER ? self->peers : op == OP_PUT ? BIT(peer) : 0;
     exchange.to_take = op == OP_BARRIER ? self->peers : op == OP_WAIT ? BIT(peer) : 0;
-    Outcome outcome = await_ranks(self, advance, &exchange, (int64_t)timeout_ms * MILLISECOND, &missing);
-    if (outcome == WAIT_INTERRUPTED)
-        return NULL;
-    if (outcome == WAIT_EXPIRED || outcome == WAIT_DEAD)
-        report_wait(self, op, channel, missing, timeout_ms);
-    return PyBool_FromLong(outcome == WAIT_DONE);
+    return await_or_report(self, advance, &exchange, op, channel, timeout_ms);
 }

@@ -108,3 +108,12 @@ Outcome await_ranks(Control *self, Pending pending, void *state, int64_t timeout
     PyEval_RestoreThread(thread);
     return outcome;
 }
+
+PyObject *await_or_report(Control *self, Pending pending, void *state, unsigned op, unsigned channel,
+                          uint64_t timeout_ms) {
+    uint64_t missing;
+    Outcome outcome = await_ranks(self, pending, state, (int64_t)timeout_ms * MILLISECOND, &missing);
+    if (outcome == WAIT_EXPIRED || outcome == WAIT_DEAD)
+        report_wait(self, op, channel, missing, timeout_ms);
+    return outcome == WAIT_INTERRUPTED ? NULL : PyBool_FromLong(outcome == WAIT_DONE);
+}

@@ -1,0 +1,91 @@
+// The element type that DTYPE names, and how its values are combined. native/reduce.c does the same.
+
+enum { REDUCE_SUM, REDUCE_AVG, REDUCE_MIN, REDUCE_MAX };
+
+#if DTYPE == 0
+#define MULTICAST_SUM ".acc::f32.v4.f16x2"
+typedef unsigned short Stored;
+typedef float Wide;
+__device__ inline Wide widen(Stored half) {
+    Wide value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half));
+    return value;
+}
+__device__ inline Stored narrow(Wide value) {
+    Stored half;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
+    return half;
+}
+#elif DTYPE == 1
+#define MULTICAST_SUM ".acc::f32.v4.bf16x2"
+typedef unsigned short Stored;
+typedef float Wide;
+__device__ inline Wide widen(Stored half) {
+    return __uint_as_float((u32)half << 16);
+}
+__device__ inline Stored narrow(Wide value) {
+#if __CUDA_ARCH__ >= 800
+    Stored half;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(half) : "f"(value));
+    return half;
+#else
+    const u32 bits = __float_as_uint(value);
+    return value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+}
+#else
+#if DTYPE == 2
+#define MULTICAST_SUM ".v4.f32"
+typedef float Stored;
+#elif DTYPE == 3
+typedef double Stored;
+#elif DTYPE == 4
+typedef int Stored;
+#elif DTYPE == 5
+typedef long long Stored;
+#else
+typedef unsigned char Stored;
+#endif
+typedef Stored Wide;
+__device__ inline Wide widen(Stored value) {
+    return value;
+}
+__device__ inline Stored narrow(Wide value) {
+    return value;
+}
+#endif
+
+__device__ inline Wide add(Wide one, Wide other) {
+#if DTYPE == 4 || DTYPE == 5
+    return (Wide)((u64)one + (u64)other); // wraps
+#else
+    return one + other;
+#endif
+}
+
+template <int N>
+__device__ void accumulate(Wide (&totals)[N], const Stored (&values)[N], u32 op, bool first) {
+    if (first || op <= REDUCE_AVG) {
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            totals[i] = first ? widen(values[i]) : add(totals[i], widen(values[i]));
+        return;
+    }
+#pragma unroll
+    for (int i = 0; i < N; i++) {
+        const Wide value = widen(values[i]);
+        if ((op == REDUCE_MIN ? value < totals[i] : value > totals[i]) || value != value)
+            totals[i] = value;
+    }
+}
+
+template <int N> __device__ void finish(Stored (&results)[N], Wide (&totals)[N], u32 op, u32 count) {
+    if (op == REDUCE_AVG) {
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            totals[i] /= (Wide)count;
+    }
+#pragma unroll
+    for (int i = 0; i < N; i++)
+        results[i] = narrow(totals[i]);
+}

@@ -1,0 +1,131 @@
+"""Collectives that choose their own algorithm, on any tensor of any size.
+
+Every rank passes the same kind of tensor: all symmetric, which is fastest, or all ordinary.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from symm.group import Group, Round, resolve
+from symm.memory import checks
+from symm.ops import local, operands, reductions
+from symm.ops.across_hosts import Hosts
+from symm.settings import settings
+
+GroupLike = dist.ProcessGroup | str
+
+
+def all_reduce(tensor: Tensor, group: GroupLike, op: str = "sum") -> Tensor:
+    """Replace `tensor` on every rank with the ranks' "sum", "avg", "min" or "max", and return it."""
+    members = resolve(group)
+    # A tensor with plans is symmetric, and that path makes its own checks: skip the general one.
+    if members.one_host and type(tensor) is Tensor and tensor.layout is torch.strided:  # noqa: SIM102
+        if tensor.is_contiguous() and "_symm_plans" in tensor.untyped_storage().__dict__:
+            reductions.two_shot(tensor, op, members)
+            return tensor
+    operands.reduction(op, _dense("tensor", tensor).dtype)
+    with _written(tensor, keep=True) as flat:
+        if _spans_hosts(members):
+            Hosts(members, group, f"all-reduce ({op})", flat).all_reduce(flat, op)
+        else:
+            local.all_reduce(flat, members, op)
+    return tensor
+
+
+def all_gather(output: Tensor, input: Tensor, group: GroupLike) -> Tensor:
+    """Fill `output` with every rank's `input`, one after another, and return it.
+
+    `input` may be this rank's own part of `output`.
+    """
+    members = resolve(group)
+    operands.alike("output", _dense("output", output), _dense("input", input), input.numel() * members.size)
+    own_part = output.data_ptr() + members.rank * input.nbytes
+    if input.data_ptr() == own_part and input.is_contiguous() and output.is_contiguous():
+        input = input.clone()
+    _separate(output, input)
+    with _written(output) as flat:
+        if _spans_hosts(members):
+            Hosts(members, group, "all-gather", input).all_gather(flat, input.contiguous())
+        else:
+            local.all_gather(flat, input.contiguous(), members)
+    return output
+
+
+def reduce_scatter(output: Tensor, input: Tensor, group: GroupLike, op: str = "sum") -> Tensor:
+    """Reduce the ranks' `input`, fill `output` with this rank's equal share of the result, and return it."""
+    members = resolve(group)
+    operands.reduction(op, _dense("input", input).dtype)
+    share = operands.share("input's number of elements", input.numel(), members.size)
+    _separate(operands.alike("output", _dense("output", output), input, share), input)
+    with _written(output) as flat:
+        if _spans_hosts(members):
+            Hosts(members, group, f"reduce-scatter ({op})", input).reduce_scatter(
+                flat, input.contiguous(), op
+            )
+        else:
+            local.reduce_scatter(flat, input.contiguous(), members, op)
+    return output
+
+
+def broadcast(tensor: Tensor, group: GroupLike, root: int = 0) -> Tensor:
+    """Replace `tensor` on every rank with that of `root`, a rank within the group, and return it."""
+    members = resolve(group)
+    root = checks.integer("root", root, 0, members.size - 1)
+    with _written(_dense("tensor", tensor), keep=True) as flat:
+        if _spans_hosts(members):
+            Hosts(members, group, f"broadcast from rank {root}", flat).broadcast(flat, root)
+        else:
+            local.broadcast(flat, members, root)
+    return tensor
+
+
+def all_to_all(output: Tensor, input: Tensor, group: GroupLike) -> Tensor:
+    """Send each rank its equal share of `input`, fill `output` with the shares that arrive, and return it."""
+    members = resolve(group)
+    operands.share("input's number of elements", _dense("input", input).numel(), members.size)
+    _separate(operands.alike("output", _dense("output", output), input, input.numel()), input)
+    with _written(output) as flat:
+        if _spans_hosts(members):
+            Hosts(members, group, "all-to-all", input).all_to_all(flat, input.contiguous())
+        else:
+            local.all_to_all(flat, input.contiguous(), members)
+    return output
+
+
+def _dense(name: str, tensor: Tensor) -> Tensor:
+    if checks.tensor(name, tensor).layout is not torch.strided or type(tensor.data) is not Tensor:
+        raise ValueError(
+            f"{name} must be a plain dense tensor, not a {type(tensor).__name__} with {tensor.layout}"
+        )
+    return tensor
+
+
+def _separate(output: Tensor, input: Tensor) -> None:
+    if operands.overlap(output, input):
+        raise ValueError("output overlaps the input, which the peers are reading. Pass separate memory.")
+
+
+@contextmanager
+def _written(tensor: Tensor, *, keep: bool = False) -> Iterator[Tensor]:
+    """Contiguous memory whose contents end up in `tensor`. Like torch's, these collectives bypass autograd."""
+    with torch.no_grad():
+        if tensor.is_contiguous():
+            yield tensor
+            return
+        if any(size > 1 and not stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)):
+            raise ValueError(f"the result cannot go into an expanded tensor, with strides {tensor.stride()}")
+        yield (dense := tensor.contiguous() if keep else tensor.new_empty(tensor.shape))
+        tensor.copy_(dense)
+
+
+def _spans_hosts(group: Group) -> bool:
+    if not group.met:
+        with Round(group, "start a collective") as round:
+            round.timeout = settings().timeout
+            round.meet()
+            round.exchange(b"")
+    return not group.one_host

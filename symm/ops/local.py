@@ -1,0 +1,82 @@
+"""The five common collectives within one host, on contiguous tensors that the caller has checked.
+
+A symmetric input is read where it lies. Any other goes through the workspace, a bounded piece at a time.
+"""
+
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from symm.backends.base import MIB
+from symm.memory import tensors
+from symm.ops import movement, operands, reductions
+from symm.ops.context import Context, context
+from symm.ops.operands import Operand
+
+PIECE_BYTES = 16 * MIB
+_ONE_SHOT_BYTES = 256 * 1024
+
+
+def all_reduce(tensor: Tensor, group: object, op: str) -> None:
+    if tensors.own_lease(tensor) is not None:
+        return reductions.two_shot(tensor, op, group)
+    code, flat = operands.reduction(op, tensor.dtype), tensor.view(1, -1)
+    ctx = context(group, operands.device_of(tensor))
+    for source, span in _pieces(ctx, flat):
+        # One-shot reads every rank's piece; two-shot reads a slice of each, but must then copy the result out.
+        one_shot = ctx.world <= 2 or source.tensor.nbytes <= _ONE_SHOT_BYTES
+        job = (reductions.one_shot_job if one_shot else reductions.two_shot_job)(ctx, source, code)
+        job.call += _whole(tensor)
+        ctx.do(job, flat[:, span].data_ptr() if one_shot else 0)
+        if not one_shot:
+            flat[:, span] = source.tensor
+
+
+def reduce_scatter(output: Tensor, input: Tensor, group: object, op: str) -> None:
+    code, ctx = operands.reduction(op, input.dtype), context(group, operands.device_of(input))
+    for source, span in _pieces(ctx, input.view(ctx.world, output.numel())):
+        job = reductions.scatter_job(ctx, source, code)
+        job.call += _whole(input)
+        ctx.do(job, output.view(-1)[span].data_ptr())
+
+
+def all_gather(output: Tensor, input: Tensor, group: object) -> None:
+    ctx = context(group, operands.device_of(input))
+    _pull_rows(ctx, "all-gather", input.view(1, -1), 0, output)
+
+
+def all_to_all(output: Tensor, input: Tensor, group: object) -> None:
+    ctx = context(group, operands.device_of(input))
+    _pull_rows(ctx, "all-to-all", input.view(ctx.world, input.numel() // ctx.world), ctx.rank, output)
+
+
+def broadcast(tensor: Tensor, group: object, root: int) -> None:
+    ctx, flat = context(group, operands.device_of(tensor)), tensor.view(1, -1)
+    for source, span in _pieces(ctx, flat, sends=ctx.rank == root):
+        movement.pull_from(ctx, source, root, flat[:, span], _whole(tensor))
+
+
+def _pull_rows(ctx: Context, name: str, rows: Tensor, row: int, output: Tensor) -> None:
+    places = output.view(ctx.world, rows.shape[1])
+    for source, span in _pieces(ctx, rows):
+        movement.pull(
+            ctx, name + _whole(rows), source, lambda theirs: theirs[row], places[:, span].__getitem__
+        )
+
+
+def _whole(tensor: Tensor) -> str:
+    return f" ({tensor.numel()} elements in all)"
+
+
+def _pieces(ctx: Context, rows: Tensor, *, sends: bool = True) -> Iterator[tuple[Operand, slice]]:
+    """Symmetric memory that holds some columns of `rows`, and which columns."""
+    if tensors.own_lease(rows) is not None:
+        yield ctx.join("input", rows), slice(None)
+        return
+    step = max(PIECE_BYTES // (len(rows) * rows.itemsize) // 16 * 16, 16)
+    for start in range(0, max(rows.shape[1], 1), step):
+        piece = rows[:, (span := slice(start, start + step))]
+        source = ctx.staged(tuple(piece.shape), rows.dtype)
+        if sends:
+            source.tensor.copy_(piece)
+        yield source, span

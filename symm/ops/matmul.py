@@ -1,0 +1,155 @@
+"""Matmuls fused with a collective: while one rank's share is multiplied, the next is being copied."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from symm.group import resolve
+from symm.ops import operands
+from symm.ops.context import context
+from symm.ops.fakes import outermost, resized
+from symm.ops.jobs import MEET_BEFORE, Job
+from symm.ops.movement import peers_from
+from symm.ops.streams import Side
+
+
+def all_gather_matmul(
+    a: Tensor, bs: Sequence[Tensor], gather_dim: int, group_name: str, *, return_A: bool = True
+) -> tuple[Tensor | None, list[Tensor]]:
+    world, dim = resolve(group_name).size, check_left(a, "gather_dim", gather_dim)
+    along_k = dim == a.dim() - 1
+    for b in bs:
+        check_right(operands.alike("B", b, a), a.shape[-1] * (world if along_k else 1))
+    if along_k:
+        # Partial products would each be rounded, so gather first.
+        shards, _ = gather_and_multiply([a], [], 0, group_name, lambda *_: None)
+        gathered = shards.view(world, *a.shape).movedim(0, -2).flatten(-2).contiguous()
+        return gathered if return_A else None, [gathered @ b for b in bs]
+
+    def multiply(rank: int, shards: list[Tensor], outs: list[Tensor]) -> None:
+        for b, out in zip(bs, outs, strict=True):
+            torch.mm(shards[0], b, out=out)
+
+    gathered, products = gather_and_multiply(
+        [a], [(b.shape[1], a.dtype) for b in bs], dim, group_name, multiply
+    )
+    return gathered if return_A else None, products
+
+
+def matmul_reduce_scatter(a: Tensor, b: Tensor, reduce_op: str, scatter_dim: int, group_name: str) -> Tensor:
+    world, dim = resolve(group_name).size, check_left(a, "scatter_dim", scatter_dim)
+    check_right(operands.alike("B", b, a), a.shape[-1])
+    if dim == a.dim() - 1:
+        columns = b.unflatten(1, (world, operands.share("B's width", b.shape[1], world)))
+        lefts, rights = [a.flatten(0, -2)] * world, list(columns.unbind(1))
+    else:
+        lefts, rights = list(row_shares(a, dim, world)), [b] * world
+
+    def multiply(rank: int, out: Tensor) -> None:
+        torch.mm(lefts[rank], rights[rank], out=out)
+
+    shape = resized(a.shape, -1, b.shape[1])
+    return multiply_and_scatter(a, shape, a.dtype, reduce_op, dim, group_name, multiply)
+
+
+def check_left(a: Tensor, name: str, dim: int) -> int:
+    if a.dim() < 2:
+        raise ValueError(f"A must have at least two dimensions, not shape {tuple(a.shape)}")
+    return operands.dimension(name, dim, a)
+
+
+def check_right(b: Tensor, depth: int) -> None:
+    if b.dim() != 2 or b.shape[0] != depth:
+        raise ValueError(f"B must be a matrix with {depth} rows, not shape {tuple(b.shape)}")
+
+
+def row_shares(tensor: Tensor, dim: int, world: int) -> Tensor:
+    """As [rank, rows, last size], with `dim` outermost. A view, if the tensor is laid out that way."""
+    operands.share(f"size {dim}", tensor.shape[dim], world)
+    return tensor.movedim(dim, 0).reshape(world, tensor.shape[:-1].numel() // world, tensor.shape[-1])
+
+
+def gather_and_multiply(
+    shards: Sequence[Tensor],
+    products: Sequence[tuple[int, torch.dtype]],
+    dim: int,
+    group_name: str,
+    multiply: Callable[[int, list[Tensor], list[Tensor]], object],
+) -> tuple[Tensor, list[Tensor]]:
+    """Gather `shards` along `dim`, handing each rank's to `multiply` as matrices, with its rows of the products.
+
+    `products` gives their widths and dtypes. Returns the first gathered tensor and the products.
+    """
+    a = shards[0]
+    ctx = context(group_name, operands.device_of(a))
+    shapes = [resized(shard.shape, dim, shard.shape[dim] * ctx.world) for shard in shards]
+    gathered = [outermost(shard, shape, dim) for shard, shape in zip(shards, shapes, strict=True)]
+    results = [outermost(a, resized(shapes[0], -1, width), dim, dtype) for width, dtype in products]
+    lefts, outs = ([row_shares(each, dim, ctx.world) for each in kind] for kind in (gathered, results))
+
+    sizes = [-(-shard.nbytes // 512) * 512 for shard in shards]
+    space = ctx.staged((sum(sizes),), torch.uint8)
+
+    def parts(raw: Tensor) -> list[Tensor]:
+        pairs = zip(raw.split(sizes), lefts, strict=True)
+        return [part[: left[0].nbytes].view(left.dtype).view(left.shape[1:]) for part, left in pairs]
+
+    own = parts(space.tensor)
+    for part, shard in zip(own, shards, strict=True):
+        part.view(shard.movedim(dim, 0).shape).copy_(shard.movedim(dim, 0))
+    side, arrivals = Side(a.device), {}
+    call = f"all-gather matmul along dimension {dim} of {', '.join(map(operands.describe, shards))}"
+    with side.after_main(), ctx.between_meetings(call):
+        for peer in peers_from(ctx, 1):
+            for left, part in zip(lefts, own if peer == ctx.rank else parts(space.on(peer)), strict=True):
+                left[peer].copy_(part)
+            arrivals[peer] = side.mark()
+    try:
+        multiply(ctx.rank, own, [out[ctx.rank] for out in outs])
+        for peer in peers_from(ctx)[1:]:
+            side.wait(arrivals[peer])
+            multiply(peer, [left[peer] for left in lefts], [out[peer] for out in outs])
+    finally:
+        side.join()
+        ctx.order()  # The workspace was last read on this stream.
+    return gathered[0], results
+
+
+def multiply_and_scatter(
+    a: Tensor,
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    reduce_op: str,
+    dim: int,
+    group_name: str,
+    multiply: Callable[[int, Tensor], object],
+) -> Tensor:
+    """Reduce a product of that shape and scatter it along `dim`. `multiply` makes one rank's share, as a matrix."""
+    op = operands.reduction(reduce_op, dtype)
+    ctx = context(group_name, operands.device_of(a))
+    share = resized(shape, dim, shape[dim] // ctx.world)
+    result, matrix = outermost(a, share, dim, dtype), (math.prod(share[:-1]), share[-1])
+    inbox = ctx.staged((ctx.world, *matrix), dtype)
+    outgoing = result.new_empty((ctx.world - 1, *matrix))
+
+    call = f"matmul reduce-scatter ({reduce_op}) along dimension {dim} of {dtype}{list(shape)}"
+    partials, peers = [*outgoing, inbox.tensor[ctx.rank]], peers_from(ctx, 1)
+    multiply(
+        peers[0], partials[0]
+    )  # First, so that what the matmul refuses is refused before the ranks meet.
+    side = Side(a.device)
+    with side.after_main():
+        ctx.meet_before(call)  # The peers' workspaces are then ours to write.
+    with ctx.committed():
+        try:
+            for step, peer in enumerate(peers[:-1]):
+                with side.after_main():
+                    inbox.on(peer)[ctx.rank].copy_(partials[step])
+                multiply(peers[step + 1], partials[step + 1])
+        finally:
+            side.join()
+    sources = [inbox.addresses(rank * result.nbytes)[ctx.rank] for rank in range(ctx.world)]
+    ctx.do(Job(call, MEET_BEFORE, sources, dtype=dtype, op=op, columns=result.numel()), result.data_ptr())
+    return result

@@ -1,0 +1,122 @@
+"""The functions of upstream's module that are built on the ops."""
+
+import functools
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from symm.group import resolve
+from symm.memory import checks, pools
+from symm.memory.handle import SymmetricMemory
+from symm.memory.rendezvous import rendezvous
+from symm.memory.status import capabilities
+from symm.ops import movement, operands, tiles
+from symm.ops.collectives import GroupLike
+from symm.ops.context import context
+
+
+def get_symm_mem_workspace(
+    group_name: GroupLike, min_size: int, *, device: pools.DeviceLike = None
+) -> SymmetricMemory:
+    """A handle to at least `min_size` bytes that the group keeps for the program. Growing it is collective.
+
+    By default it is on the current GPU, or on the CPU where there is none. Our own ops never touch it.
+    """
+    size = checks.integer("min_size", min_size)
+    if device is None:
+        device = "cuda" if _has_gpu() else "cpu"
+    ctx = context(group_name, pools.get(device).device)
+    tensor: Tensor | None = ctx.extras.get(get_symm_mem_workspace)
+    if tensor is None or tensor.numel() < size:
+        ctx.refuse_capture("growing the workspace")
+        tensor = ctx.extras[get_symm_mem_workspace] = ctx.allocate_together(size)
+    return rendezvous(tensor, group_name)
+
+
+@functools.cache
+def _has_gpu() -> bool:
+    return capabilities("cuda").available
+
+
+def get(dst: Tensor, hdl: SymmetricMemory, peer: int, offset: int = 0) -> None:
+    """Fill `dst` from `peer`'s tensor, starting `offset` elements in."""
+    _check_local("dst", operands.contiguous("dst", checks.tensor("dst", dst)), hdl)
+    peer = checks.integer("peer", peer, 0, hdl.world_size - 1)
+    dst.copy_(hdl.get_buffer(peer, dst.shape, dst.dtype, checks.integer("offset", offset)))
+
+
+def put_signal(src: Tensor, hdl: SymmetricMemory, peer: int) -> None:
+    """Write `src` to the start of `peer`'s tensor, then signal it on channel 0."""
+    _check_local("src", checks.tensor("src", src), hdl)
+    hdl.get_remote_tensor(peer, src.shape, src.dtype).copy_(src)
+    hdl.put_signal(peer)
+
+
+def wait_signal(hdl: SymmetricMemory, peer: int) -> None:
+    """Wait for `peer`'s `put_signal`."""
+    _handle(hdl).wait_signal(peer)
+
+
+def reduce_scatter_offset(
+    input: Tensor,
+    out: Sequence[Tensor],
+    group: GroupLike,
+    *,
+    dim: int,
+    offsets: Sequence[int] | None = None,
+    dst_ranks: Sequence[int] | None = None,
+    red_op: str = "sum",
+) -> None:
+    """Reduce blocks of a matrix, each to one rank. `offsets` are their ends along `dim`; `out` takes ours."""
+    tiles.reduce_scatter_offset(input, out, group, dim, offsets, dst_ranks, red_op)
+
+
+def all_to_all_nd(input: Tensor, out: Tensor, scatter_dim: int, gather_dim: int, *, group: GroupLike) -> None:
+    """Scatter a matrix's columns and gather rows, with dimensions (1, 0), or the reverse, with (0, 1)."""
+    movement.all_to_all_nd(checks.tensor("input", input), out, scatter_dim, gather_dim, group)
+
+
+def enable_symm_mem_for_group(group_name: GroupLike) -> None:
+    """Only checks the name: every group can be used as it is."""
+    resolve(group_name)
+
+
+def is_symm_mem_enabled_for_group(group_name: GroupLike) -> bool:
+    try:
+        resolve(group_name)
+    except ValueError:
+        return False
+    return True
+
+
+def make_contiguous_for_perm(t: Tensor, perm: Sequence[int]) -> Tensor:
+    """`t`'s values, laid out so that `t.permute(perm)` is contiguous."""
+    order = [operands.dimension("perm", dim, checks.tensor("t", t)) for dim in perm]
+    if sorted(order) != list(range(t.dim())):
+        raise ValueError(f"perm must name each of the {t.dim()} dimensions once, not {list(perm)}")
+    return t.permute(order).contiguous().permute([order.index(dim) for dim in range(t.dim())])
+
+
+def restride_A_shard_for_fused_all_gather_matmul(t: Tensor, gather_dim: int) -> Tensor:
+    """The layout that the fused op copies fastest."""
+    return _with_outermost(t, operands.dimension("gather_dim", gather_dim, t))
+
+
+def restride_A_for_fused_matmul_reduce_scatter(t: Tensor, scatter_dim: int) -> Tensor:
+    """The layout that the fused op need not copy."""
+    return _with_outermost(t, operands.dimension("scatter_dim", scatter_dim, t))
+
+
+def _with_outermost(t: Tensor, dim: int) -> Tensor:
+    return make_contiguous_for_perm(t, [dim, *(other for other in range(t.dim()) if other != dim)])
+
+
+def _handle(hdl: object) -> SymmetricMemory:
+    if not isinstance(hdl, SymmetricMemory):
+        raise TypeError(f"hdl must be what symm.rendezvous returned, not {type(hdl).__name__}")
+    return hdl
+
+
+def _check_local(name: str, tensor: Tensor, hdl: SymmetricMemory) -> None:
+    if tensor.device != _handle(hdl).device:
+        raise ValueError(f"{name} must be on {hdl.device}, like the handle, not {tensor.device}")

@@ -1,0 +1,157 @@
+"""The multimem ops: through multicast where it exists and has given the unicast result, else unicast."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from symm.errors import SymmError
+from symm.group import Round, resolve
+from symm.memory import checks
+from symm.ops import jobs, operands, reductions
+from symm.ops.context import Context, context
+from symm.ops.jobs import Job
+from symm.ops.operands import Operand
+from symm.settings import settings
+
+_SUMMABLE = (torch.float16, torch.bfloat16, torch.float32)
+_TRIAL_LENGTH = 1024
+
+
+def all_reduce(input: Tensor, reduce_op: str, group_name: str) -> None:
+    reductions.two_shot(input, reduce_op, group_name, _two_shot_job)
+
+
+def one_shot(input: Tensor, reduce_op: str, group_name: str, out: Tensor | None = None) -> Tensor:
+    return reductions.one_shot(input, reduce_op, group_name, out, _one_shot_job)
+
+
+def reduce(input: Tensor, reduce_op: str, root: int, group_name: str, out: Tensor) -> None:
+    root = checks.integer("root", root, 0, resolve(group_name).size - 1)
+    op = operands.reduction(reduce_op, operands.contiguous("input", input).dtype)
+    operands.output("out", out, input, input.shape)
+    ctx = context(group_name, operands.symmetric("input", input).block.pool.device)
+    job = _one_shot_job(ctx, ctx.join("input", input), op)
+    job.call += f", to rank {root} alone"
+    ctx.do(job, out.data_ptr() if ctx.rank == root else 0)
+
+
+def all_gather(input: Tensor, group_name: str, out: Tensor) -> None:
+    group = resolve(group_name)
+    operands.alike("out", operands.contiguous("out", out), input, input.numel() * group.size)
+    start = group.rank * input.nbytes
+    if input.data_ptr() != out.data_ptr() + start or not input.is_contiguous():
+        operands.output("out", out, input, None)
+    _spread("all-gather", jobs.MEET_BEFORE | jobs.MEET_AFTER, input.contiguous(), out, start, group_name)
+
+
+def memcpy(symm_mem_out: Tensor, src: Tensor, byte_offset: int, group_name: str) -> None:
+    """One-sided: the caller tells the peers when the bytes are there."""
+    room = operands.contiguous("symm_mem_out", symm_mem_out).nbytes
+    if checks.integer("byte_offset", byte_offset) + operands.contiguous("src", src).nbytes > room:
+        raise ValueError(f"{src.nbytes} bytes at byte_offset {byte_offset} do not fit in {room}")
+    operands.output(
+        "src", src.view(-1).view(torch.uint8), _bytes(symm_mem_out)[byte_offset:][: src.nbytes], None
+    )
+    _spread("memcpy", 0, src, symm_mem_out, byte_offset, group_name)
+
+
+def _bytes(tensor: Tensor) -> Tensor:
+    return tensor.view(-1).view(torch.uint8)
+
+
+def _spread(name: str, flags: int, source: Tensor, out: Tensor, start: int, group_name: str) -> None:
+    ctx = context(group_name, operands.symmetric("out", out).block.pool.device)
+    target = ctx.join("out", out)
+    job = Job(
+        f"{name} into {target.label}",
+        flags,
+        [source.data_ptr()],
+        target.addresses(start),
+        columns=source.nbytes,
+    )
+    # The trial is collective, so a one-sided copy uses multicast only once a collective has proved it.
+    if target.multicast() and (
+        _proved(ctx, torch.uint8) if flags else ctx.extras.get((_proved, torch.uint8))
+    ):
+        job.multicast_target = target.multicast(start)
+    ctx.do(job)
+
+
+def _summable(ctx: Context, source: Operand, op: int) -> bool:
+    dtype = source.tensor.dtype
+    return (
+        bool(source.multicast())
+        and operands.REDUCTIONS[op] == "sum"
+        and dtype in _SUMMABLE
+        and _proved(ctx, dtype)
+    )
+
+
+def _one_shot_job(ctx: Context, source: Operand, op: int) -> Job:
+    job = reductions.one_shot_job(ctx, source, op)
+    if _summable(ctx, source, op):
+        job.multicast_source = source.multicast()
+    return job
+
+
+def _two_shot_job(ctx: Context, source: Operand, op: int) -> Job:
+    job = reductions.two_shot_job(ctx, source, op)
+    if _summable(ctx, source, op):
+        job.multicast_source = job.multicast_target = source.multicast(job.sources[0] - source.addresses()[0])
+    return job
+
+
+def _proved(ctx: Context, dtype: torch.dtype) -> bool:
+    if (_proved, dtype) not in ctx.extras:
+        ctx.refuse_capture("the first multimem op of a dtype")
+        failure = _trial(ctx, dtype)
+        ctx.extras[_proved, dtype] = failure is None
+        if failure is not None:
+            ctx.device.features.fall_back("multicast", f"for {dtype} collectives, {failure}")
+    return bool(ctx.extras[_proved, dtype])
+
+
+def _trial(ctx: Context, dtype: torch.dtype) -> str | None:
+    """Load and store through multicast, on small whole numbers whose sum is exact in any order."""
+    space = ctx.allocate_together(_TRIAL_LENGTH * dtype.itemsize)
+    trial = ctx.join("the trial", space.view(dtype))
+    if not trial.multicast():
+        return "the ranks' pools have diverged, so there is no multicast memory to try it on"
+    places = torch.arange(_TRIAL_LENGTH, device=space.device)
+    values = (places * (ctx.rank + 1) % 7 % 4).to(dtype)
+    if dtype is torch.uint8:
+        share = _TRIAL_LENGTH // jobs.bucket(ctx.world)
+        start = ctx.rank * share
+        job = Job(
+            "the multicast trial", sources=[values.data_ptr()], targets=trial.addresses(start), columns=share
+        )
+    else:
+        job = reductions.two_shot_job(ctx, trial, 0)
+        start = job.sources[0] - trial.addresses()[0]
+
+    def result() -> Tensor:
+        trial.tensor.copy_(values)
+        ctx.do(job)
+        return trial.tensor.clone()
+
+    def compare() -> None:
+        if not torch.equal(result(), expected):
+            raise SymmError("its result differs from the unicast result")
+
+    expected = result()
+    job.multicast_target = trial.multicast(start)
+    job.multicast_source = 0 if dtype is torch.uint8 else job.multicast_target
+    failure = _agree(ctx, lambda: ctx.kernel(job.code, multicast=True))
+    return failure or _agree(ctx, compare)
+
+
+def _agree(ctx: Context, action: Callable[[], object]) -> str | None:
+    try:
+        action()
+        own = None
+    except SymmError as error:
+        own = f"rank {ctx.rank} could not use it: {error}"[:400]
+    with Round(ctx.group, "try multicast") as round:
+        round.timeout = settings().timeout
+        return next((failure for failure in round.gather(own) if failure), None)

@@ -1,0 +1,128 @@
+"""Ops that one rank does alone, on memory that has already met its group."""
+
+import math
+import struct
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch.distributed as dist
+from torch import Tensor
+
+from symm import kernels
+from symm.backends.gpu import Gpu
+from symm.group import resolve
+from symm.memory import checks, tensors
+from symm.memory.blocks import Binding, use
+from symm.memory.handle import SymmetricMemory
+from symm.memory.rendezvous import remote_tensors
+from symm.memory.signals import GpuSignals
+from symm.ops import operands
+from symm.ops.operands import Operand
+from symm.settings import settings
+
+get_remote_tensors = remote_tensors
+stream_write_value32 = SymmetricMemory.stream_write_value32
+memset32 = SymmetricMemory.memset32
+
+_VALUE = struct.Struct("5Q")  # `Value` of transfers.cu
+
+
+class _Word(NamedTuple):
+    """A 64-bit signal at the same place on every rank."""
+
+    binding: Binding
+    addresses: list[int]
+    stream: int
+
+
+def put(tensor: Tensor, peer: int, group_name: str | None = None) -> None:
+    source = _joined("tensor", tensor, group_name)
+    if _peer(source.binding, peer) != source.binding.link.group.rank:
+        source.on(peer).copy_(tensor)
+
+
+def get(tensor: Tensor, peer: int, group_name: str | None = None) -> None:
+    source = _joined("tensor", tensor, group_name)
+    if _peer(source.binding, peer) != source.binding.link.group.rank:
+        tensor.copy_(source.on(peer))
+
+
+def put_with_signal(tensor: Tensor, sigpad: Tensor, signal: int, peer: int) -> None:
+    word = _word_in(sigpad)
+    _put_then_signal(_joined("tensor", tensor, word.binding.link.group), word, signal, peer)
+
+
+def wait_for_signal(sigpad: Tensor, signal: int, peer: int) -> None:
+    word = _word_in(sigpad)
+    _await(word, signal, 1 << _peer(word.binding, peer))
+
+
+def put_with_own_signal(tensor: Tensor, signal: int, peer: int, group_name: str | None = None) -> None:
+    """The signal is the first word of the tensor's own pad."""
+    source = _joined("tensor", tensor, group_name)
+    _put_then_signal(source, _Word(source.binding, source.binding.pads, use(source.lease)), signal, peer)
+
+
+def wait_for_own_signal(sigpad: Tensor, signal: int, group_name: str | None = None) -> None:
+    if tensors.own_lease(sigpad) is None:
+        word = _word_in(sigpad)
+    else:
+        source = _joined("sigpad", sigpad, group_name)
+        word = _Word(source.binding, source.binding.pads, use(source.lease))
+    group = word.binding.link.group
+    _await(word, signal, group.peers or 1)
+
+
+def _peer(binding: Binding, peer: int) -> int:
+    return checks.integer("peer", peer, 0, binding.link.group.size - 1)
+
+
+def _joined(name: str, tensor: Tensor, group: object) -> Operand:
+    """With no group named, the tensor's only one, or else the world."""
+    lease = operands.symmetric(name, tensor)
+    bindings = lease.block.bindings
+    if group is None:
+        group = next(iter(bindings)) if len(bindings) == 1 else dist.group.WORLD
+    if (members := resolve(group)) not in bindings:
+        raise ValueError(
+            f"{name} has not met group {members.name!r}. Call symm.rendezvous on every rank first."
+        )
+    members.check()
+    use(lease)
+    return Operand(tensor, lease, bindings[members], operands.offset_in(lease, tensor))
+
+
+def _word_in(sigpad: Tensor) -> _Word:
+    """The start of a symmetric tensor, or of a view of this rank's signal pad."""
+    if sigpad.nbytes < 8 or sigpad.data_ptr() % 8 or not sigpad.is_contiguous():
+        raise ValueError("sigpad must begin with an aligned 64-bit word, as a contiguous int64 tensor does")
+    if tensors.own_lease(sigpad) is None and (lease := tensors.any_lease(sigpad)) is not None:
+        for group, binding in lease.block.bindings.items():
+            if 0 <= (offset := sigpad.data_ptr() - binding.pads[group.rank]) < binding.pad_size:
+                group.check()
+                return _Word(binding, [pad + offset for pad in binding.pads], use(lease))
+    source = _joined("sigpad", sigpad, None)
+    return _Word(source.binding, source.addresses(), use(source.lease))
+
+
+def _put_then_signal(source: Operand, word: _Word, signal: int, peer: int) -> None:
+    group = word.binding.link.group
+    address, value = word.addresses[_peer(word.binding, peer)], signal % (1 << 64)
+    put(source.tensor, peer, group)  # type: ignore[arg-type]
+    _run(word, "store_value", (address, value, 0, 0), lambda: group.control.store_value(address, value))
+
+
+def _await(word: _Word, signal: int, senders: int) -> None:
+    group = word.binding.link.group
+    fields = word.addresses[group.rank], signal % (1 << 64), senders, math.ceil(settings().timeout * 1000)
+    _run(word, "await_value", fields, lambda: group.control.await_value(*fields))
+    group.check()
+
+
+def _run(word: _Word, kernel: str, fields: tuple[int, ...], twin: Callable[[], object]) -> None:
+    link = word.binding.link
+    if isinstance(gpu := link.pool.device, Gpu) and isinstance(link.signals, GpuSignals):
+        parameter = _VALUE.pack(link.signals.status, *fields)
+        gpu.launch(kernels.load(gpu, "transfers.cu", kernel), 1, 1, word.stream, parameter, twin)
+    else:
+        twin()

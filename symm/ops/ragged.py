@@ -1,0 +1,139 @@
+"""All-to-all with splits that stay on the device: the host never reads them, so the ops can be captured.
+
+Each rank sends a run of rows for every (rank, expert). All ranks read all splits and work out every rank's
+layout, so they reach the same verdict on whether it fits before any of them writes.
+"""
+
+import ctypes
+import struct
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from symm import kernels
+from symm.group import resolve
+from symm.memory import checks
+from symm.ops import operands
+from symm.ops.context import Context, context
+from symm.settings import settings
+
+_SPANS = struct.Struct("4Q")  # `Spans` of transfers.cu
+_BLOCKS, _THREADS = 128, 512
+
+# From every rank's table, to [receiver, run] tensors: the sender, its first row, the rows, our first row.
+Layout = Callable[[Tensor], tuple[Tensor, Tensor, Tensor, Tensor]]
+
+
+def all_to_all(
+    input: Tensor, out: Tensor, in_splits: Tensor, out_splits_offsets: Tensor, group_name: str
+) -> None:
+    _table("in_splits", in_splits, input, (resolve(group_name).size,))
+    _dispatch(input, out, in_splits, out_splits_offsets, group_name, 0)
+
+
+def dispatch(
+    input: Tensor,
+    out: Tensor,
+    in_splits: Tensor,
+    out_splits_offsets: Tensor,
+    group_name: str,
+    major_align: int | None = None,
+) -> None:
+    """From (rank, expert) order to (expert, rank) order, each expert's rows padded to `major_align`."""
+    align = 1 if major_align is None else checks.integer("major_align", major_align, 1, 1 << 31)
+    _dispatch(input, out, in_splits, out_splits_offsets, group_name, align)
+
+
+def combine(
+    input: Tensor, out: Tensor, in_splits_offsets: Tensor, out_splits_offsets: Tensor, group_name: str
+) -> None:
+    """The reverse of `dispatch`, leaving out the padding."""
+    world, runs = resolve(group_name).size, in_splits_offsets.numel() // 2
+    _table("in_splits_offsets", in_splits_offsets, input, (2, runs))
+    experts = operands.share("the number of splits", runs, world)
+
+    def layout(tables: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        rows, starts = tables.view(world, 2, experts, world).permute(1, 3, 0, 2).flatten(2)
+        return torch.arange(runs, device=rows.device) // max(experts, 1), starts, rows, rows.cumsum(1) - rows
+
+    _exchange("combine", input, out, in_splits_offsets, out_splits_offsets, runs, group_name, layout)
+
+
+def _dispatch(
+    input: Tensor, out: Tensor, splits: Tensor, result: Tensor, group_name: str, align: int
+) -> None:
+    world, runs = resolve(group_name).size, splits.numel()
+    _table("in_splits", splits, input, (runs,))
+    experts = operands.share("the number of splits", runs, world)
+
+    def layout(tables: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        both = torch.stack([tables, tables.cumsum(1) - tables])
+        rows, starts = both.view(2, world, world, experts).permute(0, 2, 3, 1)
+        lengths = rows.sum(2, keepdim=True)
+        if align:  # As upstream has it, an expert with no rows still takes one unit.
+            lengths = ((lengths + align - 1) // align).clamp(min=1) * align
+        places = lengths.cumsum(1) - lengths + rows.cumsum(2) - rows
+        return (
+            torch.arange(runs, device=rows.device) % world,
+            starts.flatten(1),
+            rows.flatten(1),
+            places.flatten(1),
+        )
+
+    _exchange(f"dispatch aligned to {align}", input, out, splits, result, runs, group_name, layout)
+
+
+def _table(name: str, table: Tensor, input: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return operands.alike(name, table, input.new_empty(0, dtype=torch.int64), shape)
+
+
+def _exchange(
+    name: str,
+    input: Tensor,
+    out: Tensor,
+    table: Tensor,
+    result: Tensor,
+    runs: int,
+    group: str,
+    layout: Layout,
+) -> None:
+    operands.dimension("the rows", 0, operands.contiguous("input", input))
+    operands.output("out", out, input, (*out.shape[:1], *input.shape[1:]) if out.dim() else input.shape)
+    _table("out_splits_offsets", result, input, (2, runs))
+    ctx = context(group, operands.symmetric("input", input).block.pool.device)
+    source, staged = ctx.join("input", input), ctx.staged(tuple(table.shape), torch.int64)
+    staged.tensor.copy_(table)
+    with ctx.between_meetings(f"ragged {name} of {source.label} into {len(out)} rows, in {runs} runs"):
+        tables = torch.stack([staged.on(rank) for rank in range(ctx.world)])
+        senders, starts, rows, places = layout(tables)
+        fits = (rows == 0) | ((starts + rows <= len(input)) & (places + rows <= len(out)))
+        valid = fits.all() & (tables >= 0).all() & (tables < 1 << 40).all()
+        starts, rows, places = starts[ctx.rank], rows[ctx.rank], places[ctx.rank]
+        # Each address is filled in by a kernel of its own, since a copy from the host cannot be captured.
+        bases = torch.stack([rows.new_full((), address) for address in source.addresses()])
+        width = input.shape[1:].numel() * input.itemsize
+        spans = torch.stack(
+            [bases[senders] + starts * width, out.data_ptr() + places * width, rows * width], 1
+        )
+        may_look = not valid.is_cuda or (settings().debug and not ctx.device.capturing(ctx.device.stream()))
+        if not (refused := may_look and not valid):
+            _copy(ctx, spans, valid)
+            result.copy_(torch.where(valid, torch.stack([rows, places]), result))
+    if refused:
+        raise ValueError(
+            f"the splits must not be negative, and must fit in the input's {len(input)} rows and the output's "
+            f"{len(out)}. Nothing was written. By rank, they are {tables.tolist()}"
+        )
+
+
+def _copy(ctx: Context, spans: Tensor, valid: Tensor) -> None:
+    def twin() -> None:
+        for source, target, nbytes in spans.tolist():
+            ctypes.memmove(target, source, nbytes)
+
+    if ctx.gpu is None:
+        return twin()
+    kernel = kernels.load(ctx.gpu, "transfers.cu", "copy_spans")
+    parameter = _SPANS.pack(ctx.status, valid.data_ptr(), spans.data_ptr(), len(spans))
+    ctx.gpu.launch(kernel, _BLOCKS, _THREADS, ctx.gpu.stream(), parameter, twin)

@@ -1,0 +1,142 @@
+"""All-reduce and reduce-scatter on symmetric tensors.
+
+One-shot: every rank reads everything. Two-shot: every rank reduces its own slice and writes it to all, in the
+same pass. Both combine the ranks in the same order, so they give the same bits.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from symm._native import Lease
+from symm.group import resolve
+from symm.memory.blocks import use
+from symm.ops import jobs, operands
+from symm.ops.context import Context, Prepared, context
+from symm.ops.jobs import Job
+from symm.ops.operands import Operand
+
+Builder = Callable[[Context, Operand, int], Job]
+_MOST_PLANS = 64  # for each allocation
+
+
+class Plan(NamedTuple):
+    job: Prepared
+    lease: Lease
+
+
+def one_shot_job(ctx: Context, source: Operand, op: int) -> Job:
+    call = f"one-shot all-reduce ({operands.REDUCTIONS[op]}) of {source.label}"
+    return Job(
+        call, sources=source.addresses(), dtype=source.tensor.dtype, op=op, columns=source.tensor.numel()
+    )
+
+
+def two_shot_job(ctx: Context, source: Operand, op: int) -> Job:
+    tensor, call = source.tensor, f"two-shot all-reduce ({operands.REDUCTIONS[op]}) of {source.label}"
+    start, length = jobs.slice_of(source.offset, tensor.numel(), tensor.itemsize, ctx.rank, ctx.world)
+    addresses = source.addresses(start * tensor.itemsize)
+    return Job(call, sources=addresses, targets=addresses, dtype=tensor.dtype, op=op, columns=length)
+
+
+def scatter_job(ctx: Context, source: Operand, op: int, rows: int = 1) -> Job:
+    """This rank's share of each of `rows` rows."""
+    tensor = source.tensor
+    share = tensor.nbytes // max(rows * ctx.world, 1)
+    return Job(
+        f"reduce-scatter ({operands.REDUCTIONS[op]}) in {rows} rows of {source.label}",
+        sources=source.addresses(ctx.rank * share),
+        dtype=tensor.dtype,
+        op=op,
+        columns=share // tensor.itemsize,
+        rows=rows,
+        source_pitch=share * ctx.world,
+        target_pitch=share,
+    )
+
+
+def planned(build: Builder, tensor: Tensor, reduce_op: str, group: object) -> tuple[Context, Prepared]:
+    """The job for this call. Programs repeat their calls, so it is kept with the tensor's storage."""
+    members, attributes = resolve(group), tensor.untyped_storage().__dict__
+    key = build, tensor.data_ptr(), tensor.shape, tensor.dtype, reduce_op, members
+    try:
+        job, lease = attributes["_symm_plans"][key]
+        ctx = members.residents[lease.block.pool.device]
+    except (KeyError, TypeError):
+        pass
+    else:
+        if tensor.is_contiguous():
+            members.check()
+            use(lease)
+            return ctx, job
+    op = operands.reduction(reduce_op, operands.contiguous("input", tensor).dtype)
+    ctx = context(members, operands.symmetric("input", tensor).block.pool.device)
+    source = ctx.join("input", tensor)
+    job = ctx.prepare(build(ctx, source, op))
+    if len(plans := attributes.setdefault("_symm_plans", {})) >= _MOST_PLANS:
+        plans.clear()
+    plans[key] = Plan(job, source.lease)
+    return ctx, job
+
+
+def one_shot(
+    input: Tensor, reduce_op: str, group_name: str, out: Tensor | None = None, build: Builder = one_shot_job
+) -> Tensor:
+    if out is None:
+        out = torch.empty_like(input)
+    else:
+        operands.output("out", out, input, input.shape)
+    ctx, job = planned(build, input, reduce_op, group_name)
+    ctx.run(job, out.data_ptr())
+    return out
+
+
+def one_shot_copy(
+    symm_buffer: Tensor, local_input: Tensor, reduce_op: str, group_name: str, out: Tensor | None = None
+) -> Tensor:
+    operands.alike("local_input", local_input, operands.contiguous("symm_buffer", symm_buffer))
+    if local_input.numel() > symm_buffer.numel():
+        raise ValueError(
+            f"local_input has {local_input.numel()} elements; symm_buffer holds {symm_buffer.numel()}"
+        )
+    operands.symmetric("symm_buffer", symm_buffer)
+    staged = symm_buffer.view(-1)[: local_input.numel()].view(local_input.shape)
+    out = torch.empty_like(staged) if out is None else operands.output("out", out, staged, staged.shape)
+    ctx, job = planned(one_shot_job, staged, reduce_op, group_name)
+    ctx.order()
+    staged.copy_(local_input)
+    ctx.run(job, out.data_ptr())
+    return out
+
+
+def two_shot(input: Tensor, reduce_op: str, group_name: object, build: Builder = two_shot_job) -> None:
+    ctx, job = planned(build, input, reduce_op, group_name)
+    ctx.run(job)
+
+
+def two_shot_out(input: Tensor, reduce_op: str, group_name: str, output: Tensor) -> None:
+    operands.output("output", output, input, input.shape)
+    if resolve(group_name).size <= 2:
+        one_shot(input, reduce_op, group_name, output)  # With two ranks, it moves less memory.
+    else:
+        two_shot(input, reduce_op, group_name)
+        output.copy_(input)
+
+
+def reduce_scatter_out(input: Tensor, group_name: str, split_last_dim: bool, output: Tensor) -> None:
+    world = resolve(group_name).size
+    op = operands.reduction("sum", operands.contiguous("input", input).dtype)
+    if split_last_dim:
+        last = input.shape[operands.dimension("split_last_dim", -1, input)]
+        operands.output(
+            "output", output, input, (*input.shape[:-1], operands.share("the last size", last, world))
+        )
+    else:
+        operands.output(
+            "output", output, input, operands.share("the number of elements", input.numel(), world)
+        )
+    ctx = context(group_name, operands.symmetric("input", input).block.pool.device)
+    rows = input.shape[:-1].numel() if split_last_dim else 1
+    ctx.do(scatter_job(ctx, ctx.join("input", input), op, rows), output.data_ptr())

@@ -1,0 +1,125 @@
+"""The fused matmuls for fp8, with one scale for each tensor or for each row."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from symm.group import resolve
+from symm.ops import matmul
+from symm.ops.fakes import as_dtype, resized
+
+_TENSOR_WISE, _ROW_WISE, _NO_SWIZZLE = 0, 1, 0
+
+
+def all_gather_matmul(
+    a: Tensor,
+    bs: Sequence[Tensor],
+    a_scale: Tensor,
+    scaling_type_a: int,
+    swizzle_type_a: int,
+    b_scales: Sequence[Tensor],
+    scaling_type_b: int,
+    swizzle_type_b: int,
+    gather_dim: int,
+    group_name: str,
+    biases: Sequence[Tensor | None],
+    out_dtypes: Sequence[torch.dtype | int | None],
+    use_fast_accum: Sequence[bool],
+    result_scales: Sequence[Tensor | None] | None = None,
+) -> tuple[Tensor, list[Tensor]]:
+    _check_kinds((scaling_type_a, scaling_type_b), (swizzle_type_a, swizzle_type_b))
+    world, dim = resolve(group_name).size, _leading_dim(a, "gather_dim", gather_dim)
+    dtypes = [as_dtype(dtype) or a.dtype for dtype in out_dtypes]
+    columns = bs, b_scales, biases, result_scales or [None] * len(bs), dtypes, use_fast_accum
+    if any(len(column) != len(bs) for column in columns):
+        raise ValueError(f"each of the {len(bs)} Bs needs its scale, bias, out_dtype and use_fast_accum")
+    for b in bs:
+        matmul.check_right(b, a.shape[-1])
+    sharded = resized(a.shape, -1, 1)
+    whole = resized(sharded, dim, a.shape[dim] * world)
+    if travels := list(a_scale.shape) == sharded and scaling_type_a == _ROW_WISE:
+        scales = None
+    else:
+        scales = _scale_shares(a_scale, whole, dim, world)
+
+    def multiply(rank: int, shards: list[Tensor], outs: list[Tensor]) -> None:
+        scale = shards[1] if scales is None else scales[rank]
+        for (b, b_scale, bias, result_scale, dtype, fast), out in zip(
+            zip(*columns, strict=True), outs, strict=True
+        ):
+            torch._scaled_mm(shards[0], b, scale, b_scale, bias, result_scale, dtype, fast, out=out)
+
+    products = [(b.shape[1], dtype) for b, dtype in zip(bs, dtypes, strict=True)]
+    return matmul.gather_and_multiply([a, a_scale] if travels else [a], products, dim, group_name, multiply)
+
+
+def matmul_reduce_scatter(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    scaling_type_a: int,
+    swizzle_type_a: int,
+    b_scale: Tensor,
+    scaling_type_b: int,
+    swizzle_type_b: int,
+    reduce_op: str,
+    orig_scatter_dim: int,
+    scatter_dim_after_maybe_reshape: int,
+    group_name: str,
+    output_shape: Sequence[int] | None,
+    bias: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    use_fast_accum: bool = False,
+    result_scale: Tensor | None = None,
+) -> Tensor:
+    """`a` may have been flattened. `output_shape` and `orig_scatter_dim` describe the product before that."""
+    _check_kinds((scaling_type_a, scaling_type_b), (swizzle_type_a, swizzle_type_b))
+    matmul.check_left(a, "scatter_dim_after_maybe_reshape", scatter_dim_after_maybe_reshape)
+    matmul.check_right(b, a.shape[-1])
+    shape = resized(output_shape or a.shape, -1, b.shape[1])
+    if torch.Size(shape[:-1]).numel() != a.shape[:-1].numel():
+        raise ValueError(f"output_shape {output_shape} does not have the rows of A, {tuple(a.shape)}")
+    a = a.reshape(resized(shape, -1, a.shape[-1]))
+    world, dim, dtype = (
+        resolve(group_name).size,
+        _leading_dim(a, "orig_scatter_dim", orig_scatter_dim),
+        out_dtype or a.dtype,
+    )
+    lefts, scales = (
+        matmul.row_shares(a, dim, world),
+        _scale_shares(a_scale, resized(shape, -1, 1), dim, world),
+    )
+
+    def multiply(rank: int, out: Tensor) -> None:
+        torch._scaled_mm(
+            lefts[rank], b, scales[rank], b_scale, bias, result_scale, dtype, use_fast_accum, out=out
+        )
+
+    return matmul.multiply_and_scatter(a, shape, dtype, reduce_op, dim, group_name, multiply)
+
+
+def _check_kinds(scalings: tuple[int, int], swizzles: tuple[int, int]) -> None:
+    if not {*scalings} <= {_TENSOR_WISE, _ROW_WISE} or {*swizzles} != {_NO_SWIZZLE}:
+        raise ValueError(
+            f"scaling types {scalings} with swizzles {swizzles} are not supported. "
+            f"Choose from: tensor-wise ({_TENSOR_WISE}) and row-wise ({_ROW_WISE}), with no swizzle ({_NO_SWIZZLE})"
+        )
+
+
+def _leading_dim(a: Tensor, name: str, dim: int) -> int:
+    if (dim := matmul.check_left(a, name, dim)) == a.dim() - 1:
+        raise ValueError(
+            f"{name} must be one of A's leading dimensions, 0 to {a.dim() - 2}, for a scaled matmul"
+        )
+    return dim
+
+
+def _scale_shares(scale: Tensor, row_wise: list[int], dim: int, world: int) -> list[Tensor]:
+    if scale.numel() == 1:
+        return [scale] * world
+    if scale.numel() != torch.Size(row_wise).numel() or scale.shape[-1] != 1:
+        raise ValueError(
+            f"A_scale must have one element or one for each row, {row_wise}, not {list(scale.shape)}"
+        )
+    return list(matmul.row_shares(scale.reshape(row_wise), dim, world).contiguous())

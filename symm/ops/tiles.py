@@ -1,0 +1,112 @@
+"""Reductions of rectangles, each to one rank."""
+
+import itertools
+import zlib
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from symm.group import resolve
+from symm.memory import checks
+from symm.ops import operands
+from symm.ops.context import context
+from symm.ops.jobs import Job
+
+
+def tile_reduce(
+    in_tile: Tensor, out_tile: Tensor, root: int, group_name: str, reduce_op: str = "sum"
+) -> None:
+    operands.alike("out_tile", out_tile, in_tile, in_tile.shape)
+    multi_root_tile_reduce([in_tile], out_tile, [root], group_name, reduce_op)
+
+
+def multi_root_tile_reduce(
+    in_tiles: Sequence[Tensor],
+    out_tile: Tensor,
+    roots: Sequence[int],
+    group_name: str,
+    reduce_op: str = "sum",
+) -> None:
+    if len(set(roots)) != len(roots):
+        raise ValueError(f"a rank has one out_tile, so it can be a root only once; roots is {list(roots)}")
+    _reduce(in_tiles, roots, [out_tile] * (resolve(group_name).rank in roots), group_name, reduce_op)
+
+
+def reduce_scatter_offset(
+    input: Tensor,
+    out: Sequence[Tensor],
+    group_name: object,
+    dim: int,
+    offsets: Sequence[int] | None = None,
+    dst_ranks: Sequence[int] | None = None,
+    red_op: str = "sum",
+) -> None:
+    world, length = (
+        resolve(group_name).size,
+        _rectangle("input", input).shape[checks.integer("dim", dim, 0, 1)],
+    )
+    if offsets is None:
+        offsets = [operands.share(f"size {dim}", length, world) * (rank + 1) for rank in range(world)]
+    edges = [0, *offsets]
+    if edges != sorted(edges) or edges[-1] > length:
+        raise ValueError(
+            f"offsets must rise from 0 to at most {length}, each a block's end; got {list(offsets)}"
+        )
+    blocks = [input.narrow(dim, start, end - start) for start, end in itertools.pairwise(edges)]
+    roots = [index % world for index in range(len(blocks))] if dst_ranks is None else dst_ranks
+    _reduce(blocks, roots, out, group_name, red_op)
+
+
+def _rectangle(name: str, tile: Tensor) -> Tensor:
+    rows_apart = checks.tensor(name, tile).dim() == 2 and (
+        tile.shape[0] < 2 or tile.stride(0) >= tile.shape[1]
+    )
+    if not rows_apart or (tile.shape[1] > 1 and tile.numel() and tile.stride(1) != 1):
+        raise ValueError(
+            f"{name} must be two-dimensional with contiguous rows; "
+            f"it has shape {tuple(tile.shape)}, strides {tile.stride()}"
+        )
+    return tile
+
+
+def _collide(one: Tensor, other: Tensor) -> bool:
+    """Tiles side by side in one matrix interleave in memory without touching."""
+    if not operands.overlap(one, other):
+        return False
+    if (pitch := one.stride(0)) != other.stride(0) or not pitch:
+        return True
+    shift = (other.data_ptr() - one.data_ptr()) // one.itemsize % pitch
+    return shift < one.shape[1] or shift + other.shape[1] > pitch
+
+
+def _reduce(
+    tiles: Sequence[Tensor], roots: Sequence[int], outs: Sequence[Tensor], group: object, reduce_op: str
+) -> None:
+    members = resolve(group)
+    if not tiles or len(tiles) != len(roots):
+        raise ValueError(f"each of at least one input needs a rank; got {len(tiles)} and {len(roots)} ranks")
+    roots = [checks.integer("a receiving rank", root, 0, members.size - 1) for root in roots]
+    op = operands.reduction(reduce_op, tiles[0].dtype)
+    for tile in tiles:
+        operands.symmetric("an input", _rectangle("an input", operands.alike("an input", tile, tiles[0])))
+    mine = [index for index, root in enumerate(roots) if root == members.rank]
+    if len(outs) != len(mine):
+        raise ValueError(f"rank {members.rank} receives {len(mine)} blocks, but out has {len(outs)} tensors")
+    for place, (index, out) in enumerate(zip(mine, outs, strict=True)):
+        _rectangle("an output", operands.alike("an output", out, tiles[index], tiles[index].shape))
+        # Only this rank reads its own tile, and it reads each element before it writes it.
+        in_place = out.data_ptr() == tiles[index].data_ptr() and out.stride() == tiles[index].stride()
+        others = [tile for at, tile in enumerate(tiles) if not (at == index and in_place)]
+        if any(_collide(out, other) for other in (*others, *outs[:place])):
+            raise ValueError("an output overlaps an input or another output. Pass separate memory.")
+
+    ctx = context(members, operands.device_of(tiles[0]))
+    sources = [ctx.join("an input", tile) for tile in tiles]
+    layout = zlib.crc32(repr([(each.label, each.tensor.stride()) for each in sources] + roots).encode())
+    call = f"tile reduction ({reduce_op}) of {len(tiles)} tiles with layout {layout:08x}, from {sources[0].label}"
+    with ctx.between_meetings(call):
+        for index, out in zip(mine, outs, strict=True):
+            (rows, columns), size = out.shape, out.itemsize
+            job = Job("", 0, sources[index].addresses(), dtype=out.dtype, op=op, columns=columns, rows=rows)
+            job.source_pitch, job.target_pitch = tiles[index].stride(0) * size, out.stride(0) * size
+            ctx.do(job, out.data_ptr())
