@@ -23,6 +23,7 @@ from symm import shim, testing
 
 RANKS = 3
 LENGTH = 64
+HEAP = {"segments", "reserved_bytes", "pad_bytes"}
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,9 @@ class Setup:
     # What the clean run must show, so that a set-up takes the path that it is named for.
     fallbacks: tuple | None = None
     calls: tuple = ()
+    keeps: tuple = ()  # kinds that are never a leak
     reuses: bool = True  # whether a freed block's address comes back
-    outlives_a_rank: bool = True  # not where `empty` is collective over the world
+    collective_empty: bool = False  # then the heap is kept for life, and a fault inside it may end its use
 
     def build(self):
         return shim.Machine(**{"driver": "560", "gpus": RANKS, **self.machine})
@@ -62,6 +64,11 @@ SETUPS = {
     "pool_off": Setup(env={"TORCH_SYMMMEM_IMPLICIT_POOL": "0"}, fallbacks=("fabric",), reuses=False),
     "failed_segment": Setup(
         machine={"fail": ["cuMemCreate=OUT_OF_MEMORY,size=8MiB"]}, fallbacks=("fabric", "pool_segment")
+    ),
+    "nccl": Setup("NCCL", calls=("ncclCommWindowRegister",)),
+    # A unique id holds a descriptor, and NVSHMEM has no call that gives back one which was never used.
+    "nvshmem": Setup(
+        "NVSHMEM", keeps=("descriptor",), calls=("nvshmem_malloc",), reuses=False, collective_empty=True
     ),
 }
 
@@ -205,7 +212,7 @@ def succeed(team, setup, tag):
     while not team.refused and team.setbacks < 2:
         if (address := cycle(team, tag)) is not None:
             return address
-        team.refused |= len(team.pids) < RANKS and not setup.outlives_a_rank
+        team.refused |= len(team.pids) < RANKS and setup.collective_empty
     return None
 
 
@@ -234,6 +241,8 @@ def live(rank, setup, folder):
     warnings.simplefilter("ignore")
     team = Team(rank, folder)
     team.regroup()
+    if setup.collective_empty:
+        symm.rendezvous(symm.empty(1, device="cpu"), dist.group.WORLD)  # As in `regroup`.
     anchor = allocate(team)  # Keeps the segment, so that the second cycle reuses a block of it.
     first = succeed(team, setup, 1)
     release(team)
@@ -271,7 +280,9 @@ def checker(setup):
         living = [each for each in results if each is not None]
         assert len(living) >= RANKS - bool(fault and fault.kills)
         for result in living:
-            assert not any(result["stats"].values()), f"the pool still counts {result['stats']}"
+            counted = {name for name, count in result["stats"].items() if count}
+            kept = HEAP if setup.collective_empty else set()
+            assert counted <= kept, f"the pool still counts {result['stats']}"
             if fault is None:
                 assert (result["backend"], result["errors"]) == (setup.backend, [])
                 assert result["reused"] or not setup.reuses
@@ -280,7 +291,10 @@ def checker(setup):
             if fault and fault.hides and not result["worked"]:
                 assert not any(each["worked"] for each in living)
                 assert fault.function in result["errors"][0], f"the refusal is unclear: {result['errors']}"
-            elif len(living) == RANKS or setup.outlives_a_rank:
+            elif fault and setup.collective_empty and not result["worked"]:
+                assert not any(each["worked"] for each in living)
+                assert len(living) < RANKS or "Restart" in result["errors"][-1], result["errors"]
+            else:
                 assert result["worked"], f"the next rendezvous did not work: {result['errors']}"
 
     return check
@@ -297,6 +311,7 @@ def sweep(name, folder, **selection):
         machine=setup.build(),
         env=setup.environment(),
         preload=["symm._api"],
+        keeps=setup.keeps,
         timeout=30,
         **selection,
     )

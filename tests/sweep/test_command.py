@@ -106,6 +106,13 @@ def test_a_planted_death_or_a_dead_context_is_not_the_programs_fault(planted, ef
     assert (report["errors"], report["findings"]) == ([f"cuMemMap={effect},nth=1"], [])
 
 
+def test_a_call_that_the_machine_already_fails_is_not_failed_again(planted):
+    report = sweep(
+        "--fail=cuMemAddressReserve=2,nth=1", "--effect=1", "--only=*Res*", "--", planted, "careless"
+    )
+    assert (report["errors"], report["tried"]) == (["cuMemAddressReserve=INVALID_VALUE,nth=2"], 1)
+
+
 def test_a_fault_that_is_not_reached_is_no_pass(planted, tmp_path):
     once = f"test -e {tmp_path}/ran || {{ touch {tmp_path}/ran; {planted}; }}"
     done = run("sweep", "--effect=error", "--only=cuInit", "--", "sh", "-c", once)

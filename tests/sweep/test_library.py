@@ -11,6 +11,8 @@ OWN_FUNCTIONS = {
     "no_stream_ops": ["cuModule*"],
     "pool_off": ["cuMemUnmap", "cuEventQuery"],
     "failed_segment": ["cuMemCreate"],
+    "nccl": ["nccl*"],
+    "nvshmem": ["nvshmem*"],
 }
 
 

@@ -124,7 +124,10 @@ def _check_effect(effect: str) -> None:
 
 
 def _faults(trace: Trace, effect: str) -> Iterator[Fault]:
-    calls = [(call.function, call.ordinal, call.rank) for call in trace.calls]
+    # A call that the machine's own rules fail cannot be failed again.
+    calls = [
+        (call.function, call.ordinal, call.rank) for call in trace.calls if call.fault in (None, "delay")
+    ]
     calls += [("cuGetProcAddress", lookup.ordinal, lookup.rank) for lookup in trace.lookups]
     if effect == "hide":
         used = {call[0] for call in calls} | {lookup.name for lookup in trace.lookups if lookup.symbol}
