@@ -121,6 +121,7 @@ def expect(matrix: Matrix, cell: Cell, real_cuda: str | None = None) -> Expectat
     for rule in rules:
         if rule.refused:
             pattern = rule.refused.replace("{toolkit}", re.escape(cell.toolkit))
+            pattern = pattern.replace("{toolkit_major}", str(numbers(cell.toolkit)[0]))
             return Expectation(pattern.replace("{driver_major}", str(cuda[0])), because=[rule.because])
     fallbacks = {rule.falls_back for rule in rules if rule.falls_back}
     optional = {rule.may_fall_back for rule in rules if rule.may_fall_back} - fallbacks

@@ -1,10 +1,19 @@
+import importlib.util
 import json
 import subprocess
 import sys
+from importlib.machinery import PathFinder
+from pathlib import Path
 
 import pytest
 
-from matrix.data import ROOT
+ROOT = Path(__file__).resolve().parents[2]
+
+# matrix/ is not installed, and with the whole tree on sys.path its symm/ would hide an installed one.
+if "matrix" not in sys.modules:
+    spec = PathFinder.find_spec("matrix", [str(ROOT)])
+    sys.modules["matrix"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["matrix"])
 
 
 @pytest.fixture

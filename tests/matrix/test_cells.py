@@ -45,6 +45,11 @@ def test_known_expectations(toolkit, driver, expected):
     assert str(cells.expect(MATRIX, Cell("cuda", toolkit, driver))) == expected
 
 
+def test_each_backend_has_its_own_fallbacks():
+    found = {name: cells.expect(MATRIX, Cell(name, "12.6", "525")).fallbacks for name in MATRIX.backends}
+    assert found == {"cuda": ["fabric", "multicast"], "nccl": ["multicast"], "nvshmem": []}
+
+
 def test_only_cuda_13_on_a_cuda_12_driver_is_refused():
     refused = [cell for cell in cells.every(MATRIX) if cells.expect(MATRIX, cell).refused]
     assert Counter(cell.toolkit for cell in refused) == {"13.0": 10 * 3, "13.2": 10 * 3}
