@@ -65,8 +65,8 @@ SETUPS = {
     "failed_segment": Setup(
         machine={"fail": ["cuMemCreate=OUT_OF_MEMORY,size=8MiB"]}, fallbacks=("fabric", "pool_segment")
     ),
-    "nccl": Setup("NCCL", calls=("ncclCommWindowRegister",)),
-    # A unique id holds a descriptor, and NVSHMEM has no call that gives back one which was never used.
+    # A unique id holds a descriptor, and neither library has a call that gives back an unused one.
+    "nccl": Setup("NCCL", keeps=("descriptor",), calls=("ncclCommWindowRegister",)),
     "nvshmem": Setup(
         "NVSHMEM", keeps=("descriptor",), calls=("nvshmem_malloc",), reuses=False, collective_empty=True
     ),
