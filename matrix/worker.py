@@ -47,7 +47,7 @@ def observe(job: Job, trace: Path) -> Observation:
         report.calls = dict(Counter(call.function for call in calls if (call.rank, call.result) == (rank, 0)))
     odd = Counter(f"{call.function} -> {call.fault or call.result}" for call in calls if call.result != 0)
     seen.log += f"trace: {len(calls)} calls\n"
-    seen.log += "".join(f"trace: {text} ({count} times)\n" for text, count in odd.items())
+    seen.log += "".join(f"trace: {count} x {text}\n" for text, count in odd.items())
     return seen
 
 

@@ -35,15 +35,18 @@ def test_shards_run_and_merge_whatever_the_callers_settings(run, stored, tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("effect", "timeout", "kind"), [("hang", 2, "hung"), ("kill:SEGV,rank=1", 60, "crashed")]
+    ("effect", "timeout", "kind", "evidence"),
+    [("hang", 2, "hung", "scenario.py"), ("kill:SEGV", 60, "crashed", "killed by SIGSEGV")],
 )
-def test_a_hang_or_a_crash_is_reported_as_that_and_the_rest_go_on(run, stored, effect, timeout, kind):
+def test_a_hang_or_a_crash_is_reported_as_that_and_the_rest_go_on(
+    run, stored, effect, timeout, kind, evidence
+):
     names = ("cuda126-560-cuda", "cuda126-560-nccl")
     done = run(*names, "--fail", f"cuInit={effect}", "--timeout", timeout)
     assert done.returncode == 1
     for name in names:
         assert stored()[name]["outcome"]["kind"] == kind
-        assert "scenario.py" in stored()[name]["log"]
+        assert evidence in stored()[name]["log"]
 
 
 def test_another_toolkits_nvrtc_fails_the_cell(toolkit_dir, tmp_path, command):
