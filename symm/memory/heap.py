@@ -56,7 +56,7 @@ def decline(error: Exception) -> None:
 
 
 def _key(segment: Segment, offset: int) -> int:
-    return segment.id << 40 | offset // ALIGNMENT
+    return segment.id << 32 | offset // ALIGNMENT
 
 
 class HeapPool(Pool):

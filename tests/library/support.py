@@ -11,6 +11,14 @@ import symm
 from symm import driver, shim
 from symm.memory import pools
 
+# For the real NCCL and NVSHMEM, which would otherwise listen on every network.
+LOOPBACK = {
+    "NCCL_SOCKET_IFNAME": "lo",
+    "NCCL_IB_DISABLE": "1",
+    "NCCL_RAS_ENABLE": "0",
+    "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME": "lo",
+    "NVSHMEM_REMOTE_TRANSPORT": "none",
+}
 HOST = pytest.param("cpu", marks=[pytest.mark.host, pytest.mark.symm(shim=False)])
 both_backends = pytest.mark.parametrize("device", [HOST, "cuda"])
 

@@ -13,20 +13,13 @@ from typing import NamedTuple
 import pytest
 import torch
 import torch.distributed as dist
-from support import assert_peers_hold, gather, held, joined, pattern, release_everything, world
+from support import LOOPBACK, assert_peers_hold, gather, held, joined, pattern, release_everything, world
 
 import symm
 from symm import driver, shim
 from symm.memory import pools
 from symm.testing import Ranks, _marks
 
-LOOPBACK = {
-    "NCCL_SOCKET_IFNAME": "lo",
-    "NCCL_IB_DISABLE": "1",
-    "NCCL_RAS_ENABLE": "0",
-    "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME": "lo",
-    "NVSHMEM_REMOTE_TRANSPORT": "none",
-}
 NO_POOL = {"TORCH_SYMMMEM_IMPLICIT_POOL": "0"}
 FABRIC = {"driver": "580", "settings": {"fabric": True}}
 NCCL = {"TORCH_SYMMMEM": "NCCL", **LOOPBACK}
@@ -70,7 +63,9 @@ SETUPS = {
         "cuda", {"env": NCCL | NO_POOL, "settings": {"nccl": "2.28"}}, "peer_pointers", (2,), ()
     ),
     "nccl-host-ids": Setup("cuda", {"env": NCCL}, "peer_pointers", (2,), (2, 4), host_ids=True),
-    "nccl-null-windows": Setup("cuda", {"env": NCCL | {"NCCL_WIN_ENABLE": "0"}}, "windows", (2,), (1,)),
+    "nccl-no-vmm": Setup(
+        "cuda", {"env": NCCL | {"NCCL_CUMEM_ENABLE": "0"}}, "vmm", (2,), (2,), host_ids=True
+    ),
     "nvshmem": Setup("cuda", {"env": NVSHMEM}, None, (1, 3), (2,)),
     "nvshmem-no-pool": Setup("cuda", {"env": NVSHMEM | NO_POOL}, None, (2,), (2,)),
 }

@@ -46,7 +46,7 @@ static ncclResult_t meet(ncclComm_t comm) {
 
     bool may_share =
         setting("SYMM_SIM_NCCL", 0) >= SHARES_GPUS_FROM && setting("NCCL_MULTI_RANK_GPU_ENABLE", 0);
-    own.value = comm->device.vmm && setting("NCCL_WIN_ENABLE", 1);
+    own.value = comm->device.vmm;
     for (int rank = 0; rank < team->size; rank++) {
         for (int other = 0; other < rank && !may_share; other++)
             if (!strcmp(all[rank].host, all[other].host) &&

@@ -1,0 +1,22 @@
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers",
+        "vendor: needs NCCL's or NVSHMEM's headers, from the folder that SYMM_TEST_VENDOR_DIR names",
+    )
+
+
+def pytest_itemcollected(item):
+    item.add_marker("host")  # The matrix runs these backends over every driver.
+    item.add_marker(pytest.mark.filterwarnings("ignore::symm.FallbackWarning"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("vendor") and not os.environ.get("SYMM_TEST_VENDOR_DIR"):
+        pytest.skip("SYMM_TEST_VENDOR_DIR is not set; `ci/nox` fetches the headers and sets it")
