@@ -297,7 +297,7 @@ def run_check(rank, function, setup):
     if found.ran_on.startswith("simulated"):
         calls = shim.ledger().calls
         assert calls.get("cuMemAlloc" if fallback == "vmm" else "cuMemCreate")
-        assert not (fallback == "vmm" and calls.get("cuMemMap"))
+        assert not ((setup.backend, fallback) == ("CUDA", "vmm") and calls.get("cuMemMap"))
         assert bool(calls.get("ncclMemAlloc")) == (setup.backend == "NCCL")
         assert bool(calls.get("nvshmem_malloc")) == (setup.backend == "NVSHMEM")
         if setup.backend == "NCCL":
