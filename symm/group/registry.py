@@ -60,7 +60,7 @@ def _register(torch_group: dist.ProcessGroup) -> Group:
 
 
 def part_of(parent: Group, torch_group: dist.ProcessGroup, ranks: list[int]) -> Group:
-    """Some of a group's ranks as a group of their own, which torch need not know. It retires with `parent`."""
+    """Some of a group's ranks as a group that torch need not know of. It retires with `parent`."""
     store = PrefixStore(f"symm/part-{ranks[0]}", torch_group.get_group_store())
     part = Group(
         f"{parent.name}, {name_ranks(sum(1 << rank for rank in ranks))}",

@@ -8,11 +8,12 @@
 #include "numbers.cuh"
 
 enum { MEET_BEFORE = 1, MEET_AFTER = 2, ALIGNED = 4, WRITES_TO_PEERS = 8 };
-constexpr int THREADS = 512;
+constexpr int MOST_THREADS = 512;
 
 struct Lane {
     u64 arrivals[2][MAX_RANKS];
     u32 meetings, finished_blocks;
+    u32 failed; // a meeting did, so the launch that was to follow it must write nothing
 };
 
 struct Job {
@@ -133,8 +134,8 @@ template <int N> __device__ void store_item(const Job &job, u64 to, const Item<N
 
 // Covers `per_row` items of N elements in each row, from `start` bytes in.
 template <int N, int ITEMS> __device__ void work(const Job &job, u64 start, u64 per_row) {
-    const u64 total = job.rows * per_row, stride = (u64)gridDim.x * THREADS;
-    for (u64 first = (u64)blockIdx.x * THREADS + threadIdx.x; first < total; first += ITEMS * stride) {
+    const u64 total = job.rows * per_row, stride = (u64)gridDim.x * blockDim.x;
+    for (u64 first = (u64)blockIdx.x * blockDim.x + threadIdx.x; first < total; first += ITEMS * stride) {
         u64 from[ITEMS], to[ITEMS];
 #pragma unroll
         for (int item = 0; item < ITEMS; item++) {
@@ -167,15 +168,19 @@ __device__ bool last_to_finish(Lane *own) {
     return __syncthreads_or(before == gridDim.x - 1);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) collective(const __grid_constant__ Job job) {
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, 2) collective(const __grid_constant__ Job job) {
     Lane *own = job.lanes[job.rank];
     u32 number = own->meetings;
     bool met = true;
-    if (job.flags & MEET_BEFORE) {
+    if (!(job.flags & MEET_BEFORE)) {
+        met = !own->failed;
+    } else {
         number++;
         if (blockIdx.x == 0)
             arrive(job, number, job.signature, false);
         met = all_arrive(job, number, job.signature);
+        if (!met)
+            own->failed = 1;
     }
     if (met && job.source_count && (job.out || job.target_count)) {
         constexpr int WIDTH = 16 / sizeof(Stored);

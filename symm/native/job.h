@@ -19,7 +19,7 @@ typedef struct {
 /* Each rank's private words for the collectives of one group. */
 typedef struct {
     _Atomic uint64_t arrivals[2][MAX_RANKS]; /* by the meeting's parity: its number, then a signature */
-    uint32_t meetings, finished_blocks;
+    uint32_t meetings, finished_blocks, failed;
     alignas(128) char calls[2][256];
 } Lane;
 

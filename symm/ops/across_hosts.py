@@ -1,10 +1,12 @@
 """The five common collectives in a group that spans hosts.
 
-Each host's ranks use symmetric memory among themselves. Between hosts, data goes through the process group: for
-reductions and gathers between the hosts' first ranks only, and in host order, so that all get the same bits.
+Each host's ranks use symmetric memory among themselves. Between hosts, data goes through the process group.
+For reductions and gathers only each host's first rank sends, and totals are combined in host order, so that
+all ranks get the same bits.
 """
 
 import functools
+from collections.abc import Callable
 from datetime import timedelta
 
 import torch
@@ -17,7 +19,12 @@ from symm.ops.context import compare_calls
 from symm.ops.operands import describe
 from symm.settings import settings
 
-_COMBINE = {"sum": torch.add, "avg": torch.add, "min": torch.minimum, "max": torch.maximum}
+_COMBINE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "sum": torch.add,
+    "avg": torch.add,
+    "min": torch.minimum,
+    "max": torch.maximum,
+}
 
 
 class Hosts:
@@ -38,7 +45,7 @@ class Hosts:
 
     def all_reduce(self, tensor: Tensor, op: str) -> None:
         wide = torch.float32 if tensor.itemsize == 2 else tensor.dtype
-        for piece in tensor.view(-1).split(local.PIECE_BYTES // 8):
+        for piece in torch.split(tensor.view(-1), local.PIECE_BYTES // 8):
             total = piece.to(wide, copy=True)
             local.all_reduce(total, self._near, "sum" if op == "avg" else op)
             if self._leads:
@@ -57,7 +64,7 @@ class Hosts:
 
     def reduce_scatter(self, output: Tensor, input: Tensor, op: str) -> None:
         rows, step = input.view(self._group.size, output.numel()), local.PIECE_BYTES // 8 // self._group.size
-        for piece, into in zip(rows.split(step, 1), output.view(-1).split(step), strict=True):
+        for piece, into in zip(torch.split(rows, step, 1), torch.split(output.view(-1), step), strict=True):
             self.all_reduce(total := piece.clone(memory_format=torch.contiguous_format), op)
             into.copy_(total[self._group.rank])
 

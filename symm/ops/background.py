@@ -1,5 +1,6 @@
 """The low-contention ops. On a GPU they run on a second stream, and `wait_tensor` waits for the result."""
 
+import functools
 from collections.abc import Callable
 from datetime import timedelta
 
@@ -8,9 +9,10 @@ from torch import Tensor
 from torch._C._distributed_c10d import Work, _register_work
 
 from symm.group import resolve
+from symm.memory import tensors
+from symm.memory.allocation import record_stream
 from symm.ops import local, operands
 from symm.ops.fakes import resized
-from symm.ops.streams import Side
 
 
 class _Pending(Work):
@@ -40,12 +42,22 @@ def reduce_scatter(tensor: Tensor, reduce_op: str, group_name: str) -> Tensor:
     )
 
 
+@functools.cache
+def backend_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+
+
 def _start(tensor: Tensor, result: Tensor, work: Callable[[], None]) -> Tensor:
-    side = Side(tensor.device)
-    with side.after_main():
+    if not tensor.is_cuda:
         work()
-    if side.stream is not None and (done := side.mark()) is not None:
-        for each in (tensor, result):
-            each.record_stream(side.stream)
-        _register_work(result, _Pending(done))
+        return result
+    stream = backend_stream(tensor.device)
+    stream.wait_stream(torch.cuda.current_stream(tensor.device))
+    with torch.cuda.stream(stream):
+        work()
+    for each in (tensor, result):
+        each.record_stream(stream)
+        if tensors.any_lease(each) is not None:
+            record_stream(each, stream)
+    _register_work(result, _Pending(stream.record_event()))
     return result

@@ -111,7 +111,7 @@ def _separate(output: Tensor, input: Tensor) -> None:
 
 @contextmanager
 def _written(tensor: Tensor, *, keep: bool = False) -> Iterator[Tensor]:
-    """Contiguous memory whose contents end up in `tensor`. Like torch's, these collectives bypass autograd."""
+    """Contiguous memory whose contents end up in `tensor`. Like torch's, these bypass autograd."""
     with torch.no_grad():
         if tensor.is_contiguous():
             yield tensor

@@ -4,8 +4,9 @@ import ctypes
 import math
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -28,16 +29,22 @@ from symm.settings import settings
 
 _ADDRESS = struct.Struct("Q").pack
 _SMALLEST_WORKSPACE = MIB
+_MOST_REMEMBERED = 256
+
+
+class Step(NamedTuple):
+    packed: bytes
+    kernel: int
+    blocks: int
+    threads: int
 
 
 class Prepared(NamedTuple):
     """A job that is ready to run, any number of times."""
 
     call: str
-    packed: bytes
     flags: int
-    kernel: int = 0
-    blocks: int = 0
+    steps: tuple[Step, ...]
 
 
 def context(group: object, device: Device) -> "Context":
@@ -73,6 +80,7 @@ class Context:
         self.extras: dict[Any, Any] = {}  # what single ops remember
         self._debug = self.gpu is not None and settings().debug
         self._workspace: Operand | None = None
+        self._remembered: dict[object, Prepared] = {}
         self._stream = device.stream()
 
         self.refuse_capture("a group's first collective")
@@ -89,9 +97,11 @@ class Context:
         sharing = uuids.count(gpu.uuid)
         with Round(self.group, "prepare its collectives") as round:
             round.timeout = settings().timeout
-            # A GPU holds two of our blocks for each SM. A waiting kernel must leave room for its peers'.
             processors = gpu.attribute(abi.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
-            self._most_blocks = max(2 * processors // max(sharing, 2), 1)
+            self._most_blocks = 2 * processors
+            # Blocks that wait must leave whole SMs free: a peer on this GPU may have a matmul to finish
+            # first. So a larger job meets in a launch of its own.
+            self._waiting_blocks = max(processors // (2 * sharing), 1)
             # Without MPS, a kernel that waits for a peer on the same GPU keeps it out for a whole time slice.
             self._takes_turns = any(round.gather(sharing > 1 and not _under_mps(gpu)))
 
@@ -149,17 +159,30 @@ class Context:
         return Operand(tensor, space.lease, space.binding, 0)
 
     def prepare(self, job: Job) -> Prepared:
-        inner = 0 if self._takes_turns else job.flags
-        packed = job.pack(self.status, self.timeout_ms, self.rank, self._lanes, inner)
         if self.gpu is None:
-            return Prepared(job.call, packed, job.flags)
+            return Prepared(job.call, job.flags, (self._step(job, job.flags),))
         items = job.rows * job.columns * job.dtype.itemsize // 16
-        blocks = min(max(-(-items // jobs.THREADS), 1), self._most_blocks)
-        if self._takes_turns and not job.sources:
-            return Prepared(job.call, packed, job.flags)
+        blocks = -(-items // jobs.THREADS)
         with self.committed():
-            kernel = self.kernel(job.code, multicast=bool(job.multicast_source or job.multicast_target))
-        return Prepared(job.call, packed, job.flags, kernel, blocks)
+            if self._takes_turns:
+                steps = [self._step(job, 0, blocks)] if job.sources else []
+            elif not job.flags & MEET_BEFORE:
+                steps = [self._step(job, job.flags, blocks)]
+            elif blocks <= 4 * self._waiting_blocks:
+                steps = [self._step(job, job.flags, min(blocks, self._waiting_blocks))]
+            else:
+                steps = [self._step(Job(job.call, dtype=job.dtype), MEET_BEFORE)]
+                steps.append(self._step(job, job.flags & ~MEET_BEFORE, blocks))
+        return Prepared(job.call, job.flags, tuple(steps))
+
+    def _step(self, job: Job, flags: int, blocks: int = 1) -> Step:
+        packed = job.pack(self.status, self.timeout_ms, self.rank, self._lanes, flags)
+        if self.gpu is None:
+            return Step(packed, 0, 0, 0)
+        kernel = self.kernel(job.code, multicast=bool(job.multicast_source or job.multicast_target))
+        # A bare meeting is one small block, which fits on an SM beside a matmul's.
+        threads = jobs.THREADS if job.sources else -(-self.world // 32) * 32
+        return Step(packed, kernel, min(max(blocks, 1), self._most_blocks), threads)
 
     def kernel(self, code: int, *, multicast: bool) -> int:
         assert self.gpu is not None
@@ -167,32 +190,41 @@ class Context:
         return kernels.load(self.gpu, "collective.cu", "collective", options)
 
     def run(self, job: Prepared, out: int = 0) -> None:
-        parameter, gpu = _ADDRESS(out) + job.packed, self.gpu
-        if gpu is None:
-            return self._run_on_host(parameter, job.call)
+        call, flags, steps = job
+        if (gpu := self.gpu) is None:
+            return self._run_on_host(_ADDRESS(out) + steps[0].packed, call)
         stream = self.order()
-        if self._debug and job.flags & MEET_BEFORE and not gpu.capturing(stream):
-            compare_calls(self.group, job.call)
-        if self._takes_turns and job.flags & MEET_BEFORE:
+        if self._debug and flags & MEET_BEFORE and not gpu.capturing(stream):
+            compare_calls(self.group, call)
+        if self._takes_turns and flags & MEET_BEFORE:
             self._handle.barrier()
         try:
-            if job.kernel:
-                twin = lambda: self._run_on_host(parameter, job.call)  # noqa: E731
-                gpu.launch(job.kernel, job.blocks, jobs.THREADS, stream, parameter, twin)
+            for packed, kernel, blocks, threads in steps:
+                parameter = _ADDRESS(out) + packed
+                gpu.launch(
+                    kernel, blocks, threads, stream, parameter, partial(self._run_on_host, parameter, call)
+                )
         except DriverError as error:
             self._break(error)
             raise
-        if self._takes_turns and job.flags & MEET_AFTER:
+        if self._takes_turns and flags & MEET_AFTER:
             self._handle.barrier()
 
     def do(self, job: Job, out: int = 0) -> None:
         self.run(self.prepare(job), out)
 
     def meet_before(self, call: str) -> None:
-        self.do(Job(call, MEET_BEFORE))
+        self.run(self.remembered(call, lambda: Job(call, MEET_BEFORE)))
 
     def meet_after(self) -> None:
-        self.do(Job("", MEET_AFTER))
+        self.run(self.remembered(None, lambda: Job("", MEET_AFTER)))
+
+    def remembered(self, key: object, job: Callable[[], Job]) -> Prepared:
+        if (prepared := self._remembered.get(key)) is None:
+            if len(self._remembered) >= _MOST_REMEMBERED:
+                self._remembered.clear()
+            prepared = self._remembered[key] = self.prepare(job())
+        return prepared
 
     @contextmanager
     def between_meetings(self, call: str) -> Iterator[None]:

@@ -23,7 +23,7 @@ def all_reduce(tensor: Tensor, group: object, op: str) -> None:
     code, flat = operands.reduction(op, tensor.dtype), tensor.view(1, -1)
     ctx = context(group, operands.device_of(tensor))
     for source, span in _pieces(ctx, flat):
-        # One-shot reads every rank's piece; two-shot reads a slice of each, but must then copy the result out.
+        # One-shot reads every rank's piece; two-shot reads a slice of each, but must copy the result out.
         one_shot = ctx.world <= 2 or source.tensor.nbytes <= _ONE_SHOT_BYTES
         job = (reductions.one_shot_job if one_shot else reductions.two_shot_job)(ctx, source, code)
         job.call += _whole(tensor)

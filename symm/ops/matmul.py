@@ -1,18 +1,21 @@
 """Matmuls fused with a collective: while one rank's share is multiplied, the next is being copied."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
+from symm.backends.base import round_up
 from symm.group import resolve
+from symm.memory import tensors
 from symm.ops import operands
 from symm.ops.context import context
+from symm.ops.copier import copier
 from symm.ops.fakes import outermost, resized
 from symm.ops.jobs import MEET_BEFORE, Job
 from symm.ops.movement import peers_from
-from symm.ops.streams import Side
 
 
 def all_gather_matmul(
@@ -42,7 +45,7 @@ def matmul_reduce_scatter(a: Tensor, b: Tensor, reduce_op: str, scatter_dim: int
     world, dim = resolve(group_name).size, check_left(a, "scatter_dim", scatter_dim)
     check_right(operands.alike("B", b, a), a.shape[-1])
     if dim == a.dim() - 1:
-        columns = b.unflatten(1, (world, operands.share("B's width", b.shape[1], world)))
+        columns = torch.unflatten(b, 1, (world, operands.share("B's width", b.shape[1], world)))
         lefts, rights = [a.flatten(0, -2)] * world, list(columns.unbind(1))
     else:
         lefts, rights = list(row_shares(a, dim, world)), [b] * world
@@ -65,10 +68,12 @@ def check_right(b: Tensor, depth: int) -> None:
         raise ValueError(f"B must be a matrix with {depth} rows, not shape {tuple(b.shape)}")
 
 
-def row_shares(tensor: Tensor, dim: int, world: int) -> Tensor:
-    """As [rank, rows, last size], with `dim` outermost. A view, if the tensor is laid out that way."""
-    operands.share(f"size {dim}", tensor.shape[dim], world)
-    return tensor.movedim(dim, 0).reshape(world, tensor.shape[:-1].numel() // world, tensor.shape[-1])
+def row_shares(tensor: Tensor, dim: int, world: int) -> tuple[Tensor, ...]:
+    """A matrix for each rank, with `dim` outermost. They are views if the tensor is laid out that way."""
+    shape = tensor.shape
+    operands.share(f"size {dim}", shape[dim], world)
+    moved = tensor.movedim(dim, 0) if dim else tensor
+    return moved.reshape(world, math.prod(shape[:-1]) // world, shape[-1]).unbind()
 
 
 def gather_and_multiply(
@@ -78,7 +83,7 @@ def gather_and_multiply(
     group_name: str,
     multiply: Callable[[int, list[Tensor], list[Tensor]], object],
 ) -> tuple[Tensor, list[Tensor]]:
-    """Gather `shards` along `dim`, handing each rank's to `multiply` as matrices, with its rows of the products.
+    """Gather `shards` along `dim`. `multiply` gets each rank's as matrices, with its rows of the products.
 
     `products` gives their widths and dtypes. Returns the first gathered tensor and the products.
     """
@@ -88,32 +93,31 @@ def gather_and_multiply(
     gathered = [outermost(shard, shape, dim) for shard, shape in zip(shards, shapes, strict=True)]
     results = [outermost(a, resized(shapes[0], -1, width), dim, dtype) for width, dtype in products]
     lefts, outs = ([row_shares(each, dim, ctx.world) for each in kind] for kind in (gathered, results))
-
-    sizes = [-(-shard.nbytes // 512) * 512 for shard in shards]
-    space = ctx.staged((sum(sizes),), torch.uint8)
-
-    def parts(raw: Tensor) -> list[Tensor]:
-        pairs = zip(raw.split(sizes), lefts, strict=True)
-        return [part[: left[0].nbytes].view(left.dtype).view(left.shape[1:]) for part, left in pairs]
-
-    own = parts(space.tensor)
-    for part, shard in zip(own, shards, strict=True):
-        part.view(shard.movedim(dim, 0).shape).copy_(shard.movedim(dim, 0))
-    side, arrivals = Side(a.device), {}
+    own = [(shard.movedim(dim, 0) if dim else shard).contiguous().flatten(0, -2) for shard in shards]
+    sizes = [shard.nbytes for shard in shards]
+    *starts, total = itertools.accumulate((round_up(size, 512) for size in sizes), initial=0)
+    spaces, side = ctx.workspace(total).binding.buffers, copier(ctx)
     call = f"all-gather matmul along dimension {dim} of {', '.join(map(operands.describe, shards))}"
-    with side.after_main(), ctx.between_meetings(call):
-        for peer in peers_from(ctx, 1):
-            for left, part in zip(lefts, own if peer == ctx.rank else parts(space.on(peer)), strict=True):
-                left[peer].copy_(part)
-            arrivals[peer] = side.mark()
-    try:
-        multiply(ctx.rank, own, [out[ctx.rank] for out in outs])
-        for peer in peers_from(ctx)[1:]:
-            side.wait(arrivals[peer])
-            multiply(peer, [left[peer] for left in lefts], [out[peer] for out in outs])
-    finally:
-        side.join()
-        ctx.order()  # The workspace was last read on this stream.
+
+    peers = peers_from(ctx, 1)
+    with side.active():
+        for shard, start, size in zip(own, starts, sizes, strict=True):
+            side.copy(spaces[ctx.rank] + start, shard.data_ptr(), size)
+        ctx.meet_before(call)
+        with ctx.committed():
+            for peer in peers:
+                parts = zip(lefts, starts, sizes, strict=True)
+                side.send(
+                    [(left[peer].data_ptr(), spaces[peer] + at, size) for left, at, size in parts], peer
+                )
+        try:
+            multiply(ctx.rank, own, [out[ctx.rank] for out in outs])
+            for peer in peers[:-1]:
+                side.wait(peer)
+                multiply(peer, [left[peer] for left in lefts], [out[peer] for out in outs])
+        finally:
+            side.wait(ctx.rank)
+            ctx.meet_after()
     return gathered[0], results
 
 
@@ -126,30 +130,31 @@ def multiply_and_scatter(
     group_name: str,
     multiply: Callable[[int, Tensor], object],
 ) -> Tensor:
-    """Reduce a product of that shape and scatter it along `dim`. `multiply` makes one rank's share, as a matrix."""
+    """Reduce a product of that shape and scatter it along `dim`. `multiply` makes a rank's share of it."""
     op = operands.reduction(reduce_op, dtype)
     ctx = context(group_name, operands.device_of(a))
     share = resized(shape, dim, shape[dim] // ctx.world)
-    result, matrix = outermost(a, share, dim, dtype), (math.prod(share[:-1]), share[-1])
-    inbox = ctx.staged((ctx.world, *matrix), dtype)
-    outgoing = result.new_empty((ctx.world - 1, *matrix))
-
+    result = outermost(a, share, dim, dtype)
+    size, matrix = result.nbytes, (math.prod(share[:-1]), share[-1])
+    space, side = ctx.workspace(ctx.world * size), copier(ctx)
+    slots = space.addresses(ctx.rank * size)  # ours, in each rank's workspace
+    last = tensors.wrap(ctx.device, slots[ctx.rank], matrix, dtype, space.lease, False)
+    partials, peers = [*result.new_empty((ctx.world - 1, *matrix)).unbind(), last], peers_from(ctx, 1)
     call = f"matmul reduce-scatter ({reduce_op}) along dimension {dim} of {dtype}{list(shape)}"
-    partials, peers = [*outgoing, inbox.tensor[ctx.rank]], peers_from(ctx, 1)
-    multiply(
-        peers[0], partials[0]
-    )  # First, so that what the matmul refuses is refused before the ranks meet.
-    side = Side(a.device)
-    with side.after_main():
-        ctx.meet_before(call)  # The peers' workspaces are then ours to write.
-    with ctx.committed():
-        try:
-            for step, peer in enumerate(peers[:-1]):
-                with side.after_main():
-                    inbox.on(peer)[ctx.rank].copy_(partials[step])
-                multiply(peers[step + 1], partials[step + 1])
-        finally:
-            side.join()
-    sources = [inbox.addresses(rank * result.nbytes)[ctx.rank] for rank in range(ctx.world)]
-    ctx.do(Job(call, MEET_BEFORE, sources, dtype=dtype, op=op, columns=result.numel()), result.data_ptr())
+
+    multiply(peers[0], partials[0])  # First, so that what the matmul refuses is refused before ranks meet.
+    ctx.meet_before(call)  # The peers' workspaces are then ours to write.
+    with ctx.committed(), side.active():
+        for step, peer in enumerate(peers[:-1]):
+            side.send([(slots[peer], partials[step].data_ptr(), size)], 0)
+            multiply(peers[step + 1], partials[step + 1])
+        if ctx.world > 1:
+            side.wait(0)
+    inbox = space.binding.buffers[ctx.rank]
+
+    def reduction() -> Job:
+        sources = [inbox + rank * size for rank in range(ctx.world)]
+        return Job(call, MEET_BEFORE, sources, dtype=dtype, op=op, columns=math.prod(matrix))
+
+    ctx.run(ctx.remembered((call, inbox), reduction), result.data_ptr())
     return result

@@ -60,12 +60,14 @@ def all_to_all_nd(input: Tensor, out: Tensor, scatter_dim: int, gather_dim: int,
     (wide_name, wide), (tall_name, tall) = [("input", input), ("out", out)][:: 1 if scatter_dim else -1]
     if wide.dim() not in (2, 3) or (wide.dim() == 3 and wide.shape[1] != world):
         raise ValueError(
-            f"{wide_name} must be [rows, {world} * columns] or [rows, {world}, columns], not {list(wide.shape)}"
+            f"{wide_name} must be [rows, {world} * columns] or [rows, {world}, columns], "
+            f"not {list(wide.shape)}"
         )
     rows, columns = wide.shape[0], operands.share(f"{wide_name}'s row", wide.shape[1:].numel(), world)
     if tall.shape not in ((world, rows, columns), (world * rows, columns)):
         raise ValueError(
-            f"{tall_name} must be {[world, rows, columns]} or {[world * rows, columns]}, not {list(tall.shape)}"
+            f"{tall_name} must be {[world, rows, columns]} or {[world * rows, columns]}, "
+            f"not {list(tall.shape)}"
         )
 
     def block(tensor: Tensor, rank: int, *, side_by_side: bool) -> Tensor:

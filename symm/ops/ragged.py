@@ -122,8 +122,8 @@ def _exchange(
             result.copy_(torch.where(valid, torch.stack([rows, places]), result))
     if refused:
         raise ValueError(
-            f"the splits must not be negative, and must fit in the input's {len(input)} rows and the output's "
-            f"{len(out)}. Nothing was written. By rank, they are {tables.tolist()}"
+            f"the splits must not be negative, and must fit in the input's {len(input)} rows and the "
+            f"output's {len(out)}. Nothing was written. By rank, they are {tables.tolist()}"
         )
 
 

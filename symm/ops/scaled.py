@@ -103,7 +103,8 @@ def _check_kinds(scalings: tuple[int, int], swizzles: tuple[int, int]) -> None:
     if not {*scalings} <= {_TENSOR_WISE, _ROW_WISE} or {*swizzles} != {_NO_SWIZZLE}:
         raise ValueError(
             f"scaling types {scalings} with swizzles {swizzles} are not supported. "
-            f"Choose from: tensor-wise ({_TENSOR_WISE}) and row-wise ({_ROW_WISE}), with no swizzle ({_NO_SWIZZLE})"
+            f"Choose from: tensor-wise ({_TENSOR_WISE}) and row-wise ({_ROW_WISE}), "
+            f"with no swizzle ({_NO_SWIZZLE})"
         )
 
 
@@ -122,4 +123,4 @@ def _scale_shares(scale: Tensor, row_wise: list[int], dim: int, world: int) -> l
         raise ValueError(
             f"A_scale must have one element or one for each row, {row_wise}, not {list(scale.shape)}"
         )
-    return list(matmul.row_shares(scale.reshape(row_wise), dim, world).contiguous())
+    return [each.contiguous() for each in matmul.row_shares(scale.reshape(row_wise), dim, world)]

@@ -103,7 +103,7 @@ def _reduce(
     ctx = context(members, operands.device_of(tiles[0]))
     sources = [ctx.join("an input", tile) for tile in tiles]
     layout = zlib.crc32(repr([(each.label, each.tensor.stride()) for each in sources] + roots).encode())
-    call = f"tile reduction ({reduce_op}) of {len(tiles)} tiles with layout {layout:08x}, from {sources[0].label}"
+    call = f"reduction ({reduce_op}) of {len(tiles)} tiles with layout {layout:08x}, from {sources[0].label}"
     with ctx.between_meetings(call):
         for index, out in zip(mine, outs, strict=True):
             (rows, columns), size = out.shape, out.itemsize

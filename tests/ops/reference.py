@@ -1,4 +1,4 @@
-"""Every rank can make every rank's inputs from a seed, so each holds its results against a float64 reference."""
+"""Every rank can make every rank's inputs from a seed, and so compute a float64 reference."""
 
 import random
 import time

@@ -1,4 +1,4 @@
-"""Each op against a reference, on any length and alignment, with poisoned outputs and ranks delayed at random."""
+"""Each op against a reference, at any length and alignment, with poisoned outputs and random delays."""
 
 import itertools
 
@@ -14,7 +14,7 @@ ops = torch.ops.symm
 few = settings(max_examples=10, suppress_health_check=list(HealthCheck), phases=["generate"])
 seeds, skews = st.integers(0, 2**20), st.sampled_from([0, 0, 1, 3, 8])
 dtypes, reductions = st.sampled_from(DTYPES), st.sampled_from(["sum", "avg", "min", "max"])
-lengths = st.sampled_from([1024, 1, 0, 7, 64, 1031, 40_003])
+lengths = st.sampled_from([1024, 1, 0, 7, 64, 1031, 40_003, 600_001])
 
 
 def all_reduces(case, length, dtype, op, skew, out_skew):

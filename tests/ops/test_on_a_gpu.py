@@ -1,0 +1,145 @@
+"""Graphs, streams, the kernels' own checks, and torch's implementation as a second opinion."""
+
+import os
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import symm
+
+ops = torch.ops.symm
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.symm(ranks=2, real=True, timeout=120, env={"TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES": "1"}),
+]
+
+
+def filled(value, *shape, dtype=torch.float32, module=symm):
+    tensor = module.empty(*shape, dtype=dtype, device="cuda").fill_(value)
+    module.rendezvous(tensor, "0")
+    return tensor
+
+
+def test_ops_replay_in_a_graph(rank):
+    x, wide, flag = filled(0, 32, 16), filled(0, 64, 16), filled(0, 1, dtype=torch.int64)
+    seed, splits = torch.zeros(32, 16, device="cuda"), torch.tensor([3, 5], device="cuda")
+    table, right = splits.new_zeros(2, 2), torch.ones(16, 8, device="cuda")
+
+    def step():
+        x.copy_(seed)
+        results = [ops.one_shot_all_reduce(x, "sum", "0"), symm.all_reduce(seed.clone(), "0", "max")]
+        results += [
+            ops.multimem_all_gather_out(x, "0", wide).clone(),
+            symm.all_to_all(torch.empty_like(x), x, "0"),
+        ]
+        results += [ops.fused_all_gather_matmul(x, [right], 0, "0")[1][0]]
+        results += [ops.fused_matmul_reduce_scatter(x, right, "sum", 0, "0")]
+        results += [torch.ops._c10d_functional.wait_tensor(ops._low_contention_all_gather(seed, "0"))]
+        ops.all_to_all_vdev(x, wide, splits, table, "0")
+        ops.put_with_signal(flag, flag, 1, rank)
+        ops.wait_for_signal(flag, 1, rank)
+        return [*results, wide.clone(), table.clone(), ops.two_shot_all_reduce_(x, "avg", "0").clone()]
+
+    step()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        replayed = step()
+    for turn in range(3):
+        seed.copy_(torch.arange(512.0).view(32, 16) % (7 + turn + rank))
+        splits.fill_(turn + rank)
+        graph.replay()
+        for actual, expected in zip(replayed, step(), strict=True):
+            assert torch.equal(actual, expected)
+    symm.synchronize()
+
+
+def test_set_up_inside_a_capture_is_refused_with_advice(rank):
+    x, unmet, large = filled(1, 16), symm.empty(16, device="cuda"), torch.ones(1 << 20, device="cuda")
+    for tensor, what in (
+        (x, "first collective"),
+        (unmet, "first rendezvous"),
+        (large, "growing the workspace"),
+    ):
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            large.add_(1)
+            with pytest.raises(symm.SymmError, match=f"{what}.*before the capture"):
+                symm.all_reduce(tensor, "0")
+        symm.all_reduce(x, "0")
+    assert x.unique().tolist() == [8]
+
+
+def test_ops_on_two_streams_do_not_deadlock(rank):
+    streams, tensors = [torch.cuda.Stream() for _ in range(2)], [filled(rank + 1, 4096) for _ in range(2)]
+    symm.all_reduce(tensors[0], "0", "max")
+    symm.synchronize()
+    for _ in range(5):
+        for index, (stream, tensor) in enumerate(zip(streams, tensors, strict=True)):
+            with torch.cuda.stream(stream):
+                torch.cuda._sleep(2_000_000 * (index == rank))
+                symm.all_reduce(tensor, "0")
+    symm.synchronize()
+    assert [each.unique().item() for each in tensors] == [64, 48]
+
+
+def test_a_large_collective_leaves_room_for_a_peers_matmul(rank):
+    x, square = filled(rank + 1, 1 << 23), torch.ones(4096, 4096, dtype=torch.bfloat16, device="cuda")
+    for turn in range(4):
+        if turn % 2 == rank:
+            torch.cuda._sleep(2_000_000)
+            square @ square
+        symm.all_reduce(x, "0")
+    symm.synchronize()
+    assert x.unique().tolist() == [24]
+
+
+def test_the_kernel_refuses_bad_splits(rank):
+    x, out, splits = filled(1, 4, 2), filled(7, 4, 2), torch.tensor([9 * rank, 1], device="cuda")
+    with pytest.raises(symm.BrokenGroupError, match="splits were negative or did not fit"):  # noqa: PT012
+        ops.all_to_all_vdev(x, out, splits, splits.new_zeros(2, 2), "0")
+        symm.synchronize()
+    assert out.unique().tolist() == [7]
+
+
+def test_the_kernel_notices_different_calls(rank):
+    if torch.cuda.device_count() < 2 and "CUDA_MPS_PIPE_DIRECTORY" not in os.environ:
+        pytest.skip("ranks that take turns on a GPU meet on barriers, which carry no signature")
+    symm.all_reduce(x := filled(1, 64), "0")
+    with pytest.raises(symm.BrokenGroupError, match="called different collectives"):  # noqa: PT012
+        symm.all_reduce(x[: 32 + rank], "0")
+        symm.synchronize()
+    assert x.unique().tolist() == [2]
+
+
+def program(module, ops, rank):
+    """Whole numbers, so that the order of additions cannot matter."""
+    generator = torch.Generator("cuda").manual_seed(rank)
+
+    def numbers(*shape, dtype):
+        return torch.randint(-3, 4, shape, generator=generator, device="cuda").to(dtype)
+
+    for dtype in (torch.bfloat16, torch.float32):
+        x, buffer = (filled(0, 64, 128, dtype=dtype, module=module) for _ in range(2))
+        local, right = numbers(64, 128, dtype=dtype), numbers(128, 32, dtype=dtype)
+        yield ops.one_shot_all_reduce(x.copy_(local), "sum", "0")
+        yield ops.one_shot_all_reduce_out(x, "sum", "0", torch.empty_like(x))
+        yield ops.one_shot_all_reduce_copy(buffer, local, "sum", "0")
+        yield ops.two_shot_all_reduce_out(x.copy_(local), "sum", "0", torch.empty_like(x))
+        yield ops.two_shot_all_reduce_(x.copy_(local), "sum", "0").clone()
+        yield ops.reduce_scatter_out(x.copy_(local), "0", True, x.new_empty(64, 64))
+        yield ops.reduce_scatter_out(x.copy_(local).view(-1), "0", False, x.new_empty(4096))
+        yield torch.ops._c10d_functional.wait_tensor(ops._low_contention_all_gather(x.copy_(local), "0"))
+        yield torch.ops._c10d_functional.wait_tensor(ops._low_contention_reduce_scatter(x, "sum", "0"))
+        for dim in (0, 1):
+            gathered, products = ops.fused_all_gather_matmul(local.view(4, 16, 128), [right], dim, "0")
+            yield from (gathered, *products)
+            yield ops.fused_matmul_reduce_scatter(local.view(4, 16, 128), right, "sum", dim, "0")
+        torch.cuda.synchronize()
+        dist.barrier()
+
+
+def test_torchs_implementation_gives_the_same_results(rank):
+    import torch.distributed._symmetric_memory as theirs
+
+    expected = list(program(theirs, torch.ops.symm_mem, rank))
+    for actual, wanted in zip(program(symm, ops, rank), expected, strict=True):
+        assert torch.equal(actual, wanted)

@@ -1,0 +1,144 @@
+"""Bad input is refused before any rank writes, and ranks that disagree are named."""
+
+import pytest
+import torch
+import torch.distributed as dist
+from support import HOST, both_backends, world
+
+import symm
+from symm import shim
+from symm.ops import context, operands
+
+ops = torch.ops.symm
+
+
+def filled(value, *shape, device, dtype=torch.float32):
+    tensor = symm.empty(*shape, dtype=dtype, device=device).fill_(value)
+    symm.rendezvous(tensor, world())
+    return tensor
+
+
+@both_backends
+@pytest.mark.symm(ranks=2)
+def test_bad_arguments_are_refused_with_nothing_written(rank, device):
+    x, out = filled(1, 4, 6, device=device), filled(7, 4, 6, device=device)
+    plain, splits = x.clone(), filled(1, 2, device=device, dtype=torch.int64)
+    table, unmet = splits.new_zeros(2, 2), symm.empty(4, device=device)
+    for call, text in [
+        (lambda: ops.one_shot_all_reduce(x, "prod", "0"), "'prod'. Choose from: sum, avg, min, max"),
+        (lambda: ops.one_shot_all_reduce(x.view(torch.int8), "sum", "0"), "int8 cannot be reduced"),
+        (lambda: ops.one_shot_all_reduce(plain, "sum", "0"), "input: .*not symmetric memory"),
+        (lambda: ops.one_shot_all_reduce(x.t(), "sum", "0"), "input must be contiguous"),
+        (lambda: ops.one_shot_all_reduce(x, "sum", "nope"), "no process group is named"),
+        (lambda: ops.one_shot_all_reduce_out(x, "sum", "0", x), "out overlaps the input"),
+        (lambda: ops.one_shot_all_reduce_out(x[:2], "sum", "0", x[1:3]), "out overlaps the input"),
+        (lambda: ops.one_shot_all_reduce_out(x, "sum", "0", out[1:]), r"shape \(4, 6\), not \(3, 6\)"),
+        (lambda: ops.one_shot_all_reduce_out(x, "sum", "0", plain.double()), "out must be torch.float32"),
+        (lambda: ops.one_shot_all_reduce_copy(out[0], plain, "sum", "0"), "symm_buffer holds 6"),
+        (lambda: ops.one_shot_all_reduce_copy(out, plain, "xor", "0"), "Choose from"),
+        (lambda: ops.reduce_scatter_out(x[0, :5], "0", True, out[0, :2]), "5, which the group's 2 ranks"),
+        (lambda: ops.multimem_one_shot_reduce_out(x, "sum", 2, "0", out), "root must be from 0 to 1"),
+        (lambda: ops.multimem_all_gather_out(x, "0", out), "out must have 48 elements"),
+        (lambda: ops.memcpy_to_multicast_(out, x, 4, "0"), "96 bytes at byte_offset 4 do not fit"),
+        (lambda: ops.put(x, 2), "peer must be from 0 to 1"),
+        (lambda: ops.put(unmet, 0), "has not met group '0'"),
+        (lambda: ops.put_with_signal(out, x[0, :1], 1, 0), "aligned 64-bit word"),
+        (lambda: ops.all_to_all_nd(x, out, 0, 0, "0"), r"\(1, 0\) or \(0, 1\)"),
+        (lambda: ops.all_to_all_nd(x, out, 1, 0, "0"), r"out must be \[2, 4, 3\] or \[8, 3\]"),
+        (lambda: ops.all_to_all_vdev(x, out, splits.int(), table, "0"), "in_splits must be torch.int64"),
+        (lambda: ops.all_to_all_vdev(x, out, splits, table[0], "0"), r"must have shape \(2, 2\)"),
+        (lambda: ops.all_to_all_vdev_2d(x, out, splits, table, "0", 0), "major_align must be"),
+        (lambda: ops.reduce_scatter_offset(x, [out], "0", 0, [3, 2]), "offsets must rise"),
+        (lambda: ops.reduce_scatter_offset(x, [], "0", 0), "receives 1 blocks, but out has 0"),
+        (lambda: ops.tile_reduce(x.t(), out.t(), 0, "0"), "contiguous rows"),
+        (lambda: ops.multi_root_tile_reduce([x[:, :3], x[:, 3:]], x[:, 1:4], [0, 1], "0"), "overlaps"),
+        (lambda: ops.fused_all_gather_matmul(x, [x], 0, "0"), "B must be a matrix with 6 rows"),
+        (lambda: ops.fused_matmul_reduce_scatter(x[:3], x.t(), "sum", 0, "0"), "cannot share equally"),
+        (
+            lambda: ops.fused_matmul_reduce_scatter(x, x.t(), "sum", 2, "0"),
+            "scatter_dim must be from -2 to 1",
+        ),
+        (lambda: symm.all_reduce(plain[:1].expand(4, 6), "0"), "expanded tensor"),
+        (lambda: symm.all_gather(out, x, "0"), "output must have 48 elements"),
+        (lambda: symm.all_to_all(x, x, "0"), "output overlaps the input"),
+        (lambda: symm.broadcast(x, "0", -1), "root must be from 0 to 1"),
+        (lambda: symm.get(plain, symm.rendezvous(x, "0"), 0, 1), "need 100 bytes; the buffer has 96"),
+    ]:
+        with pytest.raises(ValueError, match=text):
+            call()
+    assert (x.unique().tolist(), out.unique().tolist()) == ([1], [7])
+    assert symm.all_reduce(x, "0").unique().tolist() == [2]
+
+
+DISAGREEMENTS = {
+    "op": (lambda x, y, rank: symm.all_reduce(x, "0", ["sum", "max"][rank]), r"\(sum\).*\(max\)"),
+    "size": (lambda x, y, rank: symm.all_reduce(x[: 8 + rank], "0"), r"float32\[8\].*float32\[9\]"),
+    "tensor": (lambda x, y, rank: symm.all_reduce([x, y][rank], "0"), "allocation 0.*allocation [1-9]"),
+    "kind": (lambda x, y, rank: [symm.all_reduce, symm.broadcast][rank](x, "0"), "all-reduce.*broadcast"),
+    "ordinary": (lambda x, y, rank: symm.all_reduce(x.new_ones(8 << 20 * rank), "0"), "workspace of 1048576"),
+}
+
+
+@pytest.mark.parametrize(
+    "device", [HOST, pytest.param("cuda", marks=pytest.mark.symm(env={"SYMM_DEBUG": "1"}))]
+)
+@pytest.mark.symm(ranks=2)
+def test_ranks_that_disagree_are_named_and_the_group_goes_on(rank, device):
+    x, y = filled(1, 16, device=device), filled(1, 16, device=device)
+    for name, (call, text) in DISAGREEMENTS.items():
+        if name == "ordinary" and not x.is_cuda and device == "cuda":
+            continue  # Over the simulator, an ordinary tensor is the host's.
+        with pytest.raises(symm.SymmError, match=f"different collectives.*rank 0 called .*{text}"):
+            call(x, y, rank)
+    assert torch.cat([x, y]).unique().tolist() == [1]
+    assert symm.all_reduce(x, "0").unique().tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    "device", [HOST, pytest.param("cuda", marks=pytest.mark.symm(env={"SYMM_DEBUG": "1"}))]
+)
+@pytest.mark.symm(ranks=2)
+def test_one_ranks_bad_splits_are_refused_on_all(rank, device):
+    x, out = filled(1, 4, 2, device=device), filled(7, 4, 2, device=device)
+    result = filled(7, 2, 2, device=device, dtype=torch.int64)
+    for bad in ([-1, 2], [3, 2], [0, 4], [2**62, 2**62]):
+        splits = torch.tensor(bad if rank else [1, 1], device=x.device)
+        with pytest.raises(ValueError, match=rf"Nothing was written.*\[1, 1\], \[{bad[0]}, {bad[1]}\]"):
+            ops.all_to_all_vdev(x, out, splits, result, "0")
+    assert (out.unique().tolist(), result.unique().tolist()) == ([7], [7])
+
+
+@both_backends
+@pytest.mark.symm(ranks=2)
+def test_a_collective_that_a_peer_never_calls_has_a_deadline(rank, device):
+    symm.all_reduce(x := filled(1, 16, device=device), "0")
+    symm.synchronize()
+    dist.barrier()
+    if rank == 0:
+        ctx = context.context("0", operands.device_of(x))
+        ctx.timeout_ms = 100
+        with pytest.raises(symm.BrokenGroupError, match=r"timed out after 100 ms .* waiting for rank 1"):  # noqa: PT012
+            symm.all_reduce(x[:8], "0")
+            symm.synchronize()
+    assert x.unique().tolist() == [2]
+
+
+@pytest.mark.parametrize("works", [True, False])
+@pytest.mark.symm(ranks=2, driver="560", gpus=2)
+def test_multicast_is_used_only_if_it_gives_the_unicast_result(rank, works):
+    used, run = [], context.Context.do
+
+    def do(ctx, job, out=0):
+        run(ctx, job, out)
+        if job.multicast_target and not works and rank == 1:
+            ctx.device.zero([(job.targets[1], 4)])
+
+    def prepare(ctx, job, prepare=context.Context.prepare):
+        used.append(bool(job.multicast_source))
+        return prepare(ctx, job)
+
+    context.Context.do, context.Context.prepare = do, prepare
+    assert ops.multimem_all_reduce_(filled(rank + 1, 64, device="cuda"), "sum", "0").unique().tolist() == [3]
+    assert used[-1] == works
+    assert ("differs from the unicast" in symm.capabilities("cuda").fallbacks.get("multicast", "")) != works
+    assert shim.ledger().calls["cuModuleLoadData"] == 2
