@@ -90,5 +90,5 @@ def workflows(session: nox.Session) -> None:
     session.run(program, *session.posargs)
 
 
-for module in ("ci.sessions_matrix", "ci.sessions_lab"):
+for module in ("ci.sessions_matrix", "ci.sessions_lab", "ci.sessions_release"):
     importlib.import_module(module)  # each registers its sessions
