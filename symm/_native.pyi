@@ -15,6 +15,16 @@ def dlpack(
 def map_shared(fd: int, size: int, /) -> int: ...
 def unmap(address: int, size: int, /) -> None: ...
 def fill32(address: int, value: int, count: int, /) -> None: ...
+def hooks_open(
+    device: int, context: int, granularity: int, kinds: int, driver: bytes, props: bytes, access: bytes, /
+) -> tuple[int, int]:
+    """The addresses of the allocate and free hooks."""
+
+def hooks_claim(address: int, size: int, /) -> tuple[int, int, int, int, int] | None:
+    """The (device, address, size, kind, handle) of the segment that holds those bytes."""
+
+def hooks_take_returned(device: int, /) -> tuple[int, int, int, int, int] | None: ...
+def hooks_given_up(device: int, /) -> tuple[tuple[str | None, int], ...]: ...
 
 @final
 class Lease:

@@ -13,7 +13,7 @@ static int populate(PyObject *module) {
                    PyModule_AddIntMacro(module, DOORBELL_ROWS) ||
                    PyModule_AddIntMacro(module, DOORBELL_CHANNELS) ||
                    PyModule_AddIntMacro(module, OP_BARRIER) || PyModule_AddIntMacro(module, OP_PUT) ||
-                   PyModule_AddIntMacro(module, OP_WAIT) ||
+                   PyModule_AddIntMacro(module, OP_WAIT) || PyModule_AddFunctions(module, hook_functions) ||
                    PyModule_AddIntConstant(module, "STATUS_SIZE", sizeof(KernelStatus))
                ? -1
                : 0;

@@ -16,7 +16,7 @@
 #define POINTER(address) ((void *)(uintptr_t)(address))
 
 extern PyType_Spec lease_spec, control_spec, gpu_spec;
-extern PyMethodDef memory_functions[];
+extern PyMethodDef memory_functions[], hook_functions[];
 
 static inline void free_instance(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
