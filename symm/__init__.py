@@ -39,6 +39,7 @@ __all__ = [  # noqa: F405
     "get_backend",
     "get_signal_pad_size",
     "get_symm_mem_workspace",
+    "install",
     "is_nvshmem_available",
     "is_symm_mem_enabled_for_group",
     "is_symm_mem_tensor",

@@ -1,6 +1,8 @@
 """The public names that need torch. `symm` imports this when one of them is first used."""
 
 from symm.backends.nvshmem import is_nvshmem_available
+from symm.dropin import dynamo
+from symm.dropin.install import install
 from symm.memory.allocation import empty, is_symm_mem_tensor, record_stream
 from symm.memory.handle import SymmetricMemory
 from symm.memory.pads import get_signal_pad_size, set_signal_pad_size
@@ -40,6 +42,7 @@ __all__ = [
     "get_backend",
     "get_signal_pad_size",
     "get_symm_mem_workspace",
+    "install",
     "is_nvshmem_available",
     "is_symm_mem_enabled_for_group",
     "is_symm_mem_tensor",
@@ -57,3 +60,5 @@ __all__ = [
     "synchronize",
     "wait_signal",
 ]
+
+dynamo.prepare({name: globals()[name] for name in __all__})

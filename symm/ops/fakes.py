@@ -36,10 +36,6 @@ def _like_first(tensor: Tensor, *_: Any) -> Tensor:
     return tensor.new_empty(tensor.shape)
 
 
-def _like_second(_: Tensor, tensor: Tensor, *__: Any) -> Tensor:
-    return tensor.new_empty(tensor.shape)
-
-
 def _all_gather(tensor: Tensor, group_name: str) -> Tensor:
     return tensor.new_empty(resized(tensor.shape, 0, tensor.shape[0] * _world_size(group_name)))
 
@@ -66,7 +62,7 @@ def _all_gather_matmul(
 
 
 def _all_gather_scaled_matmul(a: Tensor, bs: list[Tensor], *rest: Any) -> tuple[Tensor, list[Tensor]]:
-    dim, group_name, _, dtypes, _ = rest[6:]
+    dim, group_name, _, dtypes, _ = rest[6:11]
     return _gathered_products(a, bs, dim, group_name, [as_dtype(each) for each in dtypes])
 
 
@@ -96,7 +92,6 @@ def as_dtype(value: torch.dtype | int | None) -> torch.dtype | None:
 FAKES: dict[str, Callable[..., Any]] = {
     "one_sided.get_remote_tensors": _remote_tensors,
     "reductions.one_shot": _like_first,
-    "reductions.one_shot_copy": _like_second,
     "multimem.one_shot": _like_first,
     "background.all_gather": _all_gather,
     "background.reduce_scatter": _reduce_scatter,

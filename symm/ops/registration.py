@@ -1,76 +1,88 @@
 """Puts the table's ops into torch's dispatcher.
 
-Torch cannot functionalize a custom op that returns the tensor it changed. So such an op is a composite over a
-hidden one that returns nothing, which is what a compiler sees.
+An eager call goes straight to its function. Under torch's fake and functional modes, which every compiler
+traces with, a rule takes the call instead, and symm.dropin.tracing rewrites it over `symm::_collective`.
 """
 
 import functools
 import importlib
-import re
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._C._dynamo import eval_frame
+from torch._library.effects import EffectType
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.functional_tensor import FunctionalTensorMode
 
-from symm.ops import fakes
-from symm.ops.table import OPS, Op
+from symm.ops.table import BY_NAME, Op
+
+Function = Callable[..., Any]
 
 _library: Any = torch.library.Library("symm", "FRAGMENT")  # type: ignore[no-untyped-call]
 
 
 @functools.cache
-def implementation(function: str) -> Callable[..., Any]:
+def implementation(function: str, package: str = "symm.ops") -> Function:
     module, _, name = function.partition(".")
-    found: Callable[..., Any] = getattr(importlib.import_module(f"symm.ops.{module}"), name)
+    found: Function = getattr(importlib.import_module(f"{package}.{module}"), name)
     return found
 
 
 def register_all() -> None:
-    for op in OPS:
-        if op.returns.startswith("Tensor("):
-            _register_in_place(op)
-        else:
-            for name in (op.name, *op.aliases):
-                _register(name, op.arguments, op.returns, op.function)
-
-
-def _register(name: str, arguments: str, returns: str, function: str) -> None:
-    def kernel(*args: Any, **keywords: Any) -> Any:
-        result = implementation(function)(*args, **keywords)
-        return None if returns == "()" else result
-
-    _library.define(f"{name}({arguments}) -> {returns}", tags=[torch.Tag.needs_fixed_stride_order])
-    _library.impl(name, kernel, "CompositeExplicitAutograd")
-    fake = (lambda *args, **keywords: None) if returns == "()" else fakes.FAKES[function]
-    torch.library.register_fake(f"symm::{name}", fake, lib=_library)
-
-
-def _register_in_place(op: Op) -> None:
-    hidden = f"_{op.name.strip('_')}_body"
-    _register(hidden, op.arguments, "()", op.function)
-    body = getattr(torch.ops.symm, hidden).default
-    returned = [each.startswith(op.returns) for each in re.split(r",\s*", op.arguments)].index(True)
-    function = op.function
-
-    def composite(*args: Any) -> Any:
-        if _is_eager(args):  # A second trip through the dispatcher would cost more than a small collective.
-            implementation(function)(*args)
-        else:
-            body(*args)
-        return args[returned]
-
-    for name in (op.name, *op.aliases):
+    for name, op in BY_NAME.items():
         _library.define(f"{name}({op.arguments}) -> {op.returns}")
-        _library.impl(name, composite, "CompositeImplicitAutograd")
+        _library.impl(name, kernel(op), "CompositeExplicitAutograd")
+        _library.impl(name, traced(op), "Meta")
+        add_rules(_library, name, traced(op))
+
+    _library.define(
+        "_collective(str call, Tensor[] tensors, SymInt[] sizes) -> Tensor[]",
+        tags=[torch.Tag.needs_fixed_stride_order],
+    )
+    _library.impl("_collective", _later("staging.run"), "CompositeExplicitAutograd")
+    _library.impl("_collective", _later("staging.predict"), "Meta")
+    _add_rule(_library, "_collective", FakeTensorMode, _later("staging.predict"))
+    # The peers count on every call, in the program's order, even where this rank ignores the result.
+    _library._register_effectful_op("symm::_collective", EffectType.ORDERED)
 
 
-def _is_eager(args: tuple[Any, ...]) -> bool:
-    for each in args:
-        if isinstance(each, torch.Tensor) and (
-            type(each) is not torch.Tensor
-            or each.requires_grad
-            or each.is_meta
-            or torch._is_functional_tensor(each)
-        ):
-            return False
-    return not torch._C._len_torch_dispatch_stack()
+def kernel(op: Op) -> Function:
+    function, returned, silent = op.function, op.returned, op.returns == "()"
+
+    def run(*args: Any, **keywords: Any) -> Any:
+        result = implementation(function)(*args, **keywords)
+        if returned is not None:
+            return args[returned]
+        return None if silent else result
+
+    skip_frames(run)
+    return run
+
+
+def skip_frames(function: Function) -> None:
+    """After a graph break, Dynamo would otherwise compile the function, and each one that it calls."""
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+
+
+def traced(op: Op) -> Function:
+    return functools.partial(_later("tracing.rewrite"), op)
+
+
+def add_rules(library: Any, name: str, function: Function) -> None:
+    for mode in (FakeTensorMode, FunctionalTensorMode):
+        _add_rule(library, name, mode, function)
+
+
+def _add_rule(library: Any, name: str, kind: type, function: Function) -> None:
+    def rule(mode: Any, op: object, types: object, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        with mode:
+            return function(*args, **keywords)
+
+    torch.library.register_torch_dispatch(f"{library.ns}::{name}", kind, rule, lib=library)
+
+
+def _later(function: str) -> Function:
+    """A function of symm.dropin that is loaded when it is first called, and not along with torch."""
+    return lambda *args, **keywords: implementation(function, "symm.dropin")(*args, **keywords)

@@ -1,4 +1,7 @@
-"""Every op: its schema, which is upstream's, and the function that carries it out."""
+"""Every op: its schema, which is upstream's, and the function that carries it out.
+
+One annotation differs: the `_copy` reductions write to `symm_buffer`, and here their schemas say so.
+"""
 
 from typing import NamedTuple
 
@@ -9,6 +12,15 @@ class Op(NamedTuple):
     returns: str
     function: str  # module.name, within symm.ops
     aliases: tuple[str, ...] = ()
+
+    def places(self, annotation: str) -> list[int]:
+        """The places of the arguments whose types contain that text."""
+        return [place for place, each in enumerate(self.arguments.split(",")) if annotation in each]
+
+    @property
+    def returned(self) -> int | None:
+        """The place of the argument that an in-place op hands back."""
+        return self.places(self.returns)[0] if self.returns.startswith("Tensor(") else None
 
 
 _REDUCE = "str reduce_op, str group_name"
@@ -24,13 +36,13 @@ OPS = (
     Op("one_shot_all_reduce_out", f"Tensor input, {_REDUCE}, {_OUT}", _SAME, "reductions.one_shot"),
     Op(
         "one_shot_all_reduce_copy",
-        f"Tensor symm_buffer, Tensor local_input, {_REDUCE}",
+        f"Tensor(b!) symm_buffer, Tensor local_input, {_REDUCE}",
         "Tensor",
         "reductions.one_shot_copy",
     ),
     Op(
         "one_shot_all_reduce_copy_out",
-        f"Tensor symm_buffer, Tensor local_input, {_REDUCE}, {_OUT}",
+        f"Tensor(b!) symm_buffer, Tensor local_input, {_REDUCE}, {_OUT}",
         _SAME,
         "reductions.one_shot_copy",
     ),
@@ -188,3 +200,15 @@ OPS = (
         "scaled.matmul_reduce_scatter",
     ),
 )
+
+# What a compiler sees of `symm.all_reduce` and its kin.
+_INTO = "Tensor(a!) output, Tensor input, str group_name"
+HELPERS = (
+    Op("_all_reduce", "Tensor(a!) tensor, str group_name, str op", "()", "collectives.all_reduce"),
+    Op("_all_gather", _INTO, "()", "collectives.all_gather"),
+    Op("_reduce_scatter", f"{_INTO}, str op", "()", "collectives.reduce_scatter"),
+    Op("_broadcast", "Tensor(a!) tensor, str group_name, int root", "()", "collectives.broadcast"),
+    Op("_all_to_all", _INTO, "()", "collectives.all_to_all"),
+)
+
+BY_NAME = {name: op for op in (*OPS, *HELPERS) for name in (op.name, *op.aliases)}

@@ -1,0 +1,73 @@
+"""What an op becomes while it is traced: `symm::_collective` and plain copies, or a refusal."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._guards import TracingContext, detect_fake_mode
+from torch._subclasses.functional_tensor import FunctionalTensor
+
+from symm.dropin import calls, staging
+from symm.errors import SymmError
+from symm.ops import fakes, operands
+from symm.ops.table import BY_NAME, Op
+
+ADVICE = "Do it outside the compiled function, or compile without fullgraph=True, which runs it eagerly."
+
+
+def rewrite(op: Op, *args: Any, **keywords: Any) -> Any:
+    if op.function == "reductions.one_shot_copy":
+        return _one_shot_copy(*args)
+    if op.function not in staging.ROLES:
+        return _one_sided(op, args)
+    _refuse_hidden_sharing(op)
+    values = torch.ops.symm._collective(*calls.pack(op, args, keywords))
+    written = calls.written(op, args)
+    for target, value in zip(written, values, strict=False):
+        target.copy_(value)
+    if not staging.makes_tensors(op):
+        return None if op.returned is None else args[op.returned]
+    made = list(values[len(written) :])
+    if op.returns == "Tensor":
+        return made[0]
+    return (made[0], made[1:]) if keywords.get("return_A", True) else (None, made)
+
+
+def _one_shot_copy(buffer: Tensor, local: Tensor, reduce_op: str, group: str, *out: Tensor) -> Any:
+    """Only the part of the buffer that is used needs staging."""
+    operands.alike("local_input", local, operands.contiguous("symm_buffer", buffer))
+    if local.numel() > buffer.numel():
+        raise ValueError(f"local_input has {local.numel()} elements; symm_buffer holds {buffer.numel()}")
+    buffer.view(-1)[: local.numel()].view(local.shape).copy_(local)
+    return rewrite(BY_NAME["one_shot_all_reduce" + "_out" * len(out)], local, reduce_op, group, *out)
+
+
+def _one_sided(op: Op, args: tuple[Any, ...]) -> Any:
+    reason = (
+        f"{op.name} cannot be part of a compiled graph: it acts on where a tensor lies and on when it is "
+        f"written, and a compiler keeps neither. {ADVICE}"
+    )
+    if any(isinstance(each, FunctionalTensor) for each in args):
+        raise SymmError(reason)
+    if TracingContext.try_get() is not None:
+        from torch._dynamo.exc import Unsupported
+
+        raise Unsupported(reason)  # Dynamo ends the graph here if it may.
+    if staging.makes_tensors(op):
+        return fakes.FAKES[op.function](*args)
+    return None if op.returned is None else args[op.returned]
+
+
+def _refuse_hidden_sharing(op: Op) -> None:
+    """In eager code a collective is also a barrier. A graph moves its inputs' reads and writes across it."""
+    if (mode := detect_fake_mode()) is None:
+        return
+    # The real storages behind the graph's inputs.
+    storages = list(mode.fake_tensor_converter.meta_converter.describer.lookup_storage.keys())
+    own = [id(each._symm_lease) for each in storages if hasattr(each, "_symm_lease")]
+    if len(set(own)) < len(own) or any(hasattr(each, "_symm_view_lease") for each in storages):
+        raise SymmError(
+            f"{op.name} cannot share a compiled graph with a view from get_buffer, get_remote_tensor or "
+            "get_signal_pad: the compiler would move the view's reads and writes across it. "
+            "Use the view outside the compiled function."
+        )
