@@ -197,7 +197,7 @@ class Context:
         if self._debug and flags & MEET_BEFORE and not gpu.capturing(stream):
             compare_calls(self.group, call)
         if self._takes_turns and flags & MEET_BEFORE:
-            self._handle.barrier()
+            self._handle.barrier(0, self.timeout_ms)
         try:
             for packed, kernel, blocks, threads in steps:
                 parameter = _ADDRESS(out) + packed
@@ -208,7 +208,7 @@ class Context:
             self._break(error)
             raise
         if self._takes_turns and flags & MEET_AFTER:
-            self._handle.barrier()
+            self._handle.barrier(0, self.timeout_ms)
 
     def do(self, job: Job, out: int = 0) -> None:
         self.run(self.prepare(job), out)

@@ -108,7 +108,9 @@ def test_one_ranks_bad_splits_are_refused_on_all(rank, device):
     assert (out.unique().tolist(), result.unique().tolist()) == ([7], [7])
 
 
-@both_backends
+@pytest.mark.parametrize(
+    "device", [HOST, "cuda", pytest.param("cuda", id="shared", marks=pytest.mark.symm(gpus=1))]
+)
 @pytest.mark.symm(ranks=2)
 def test_a_collective_that_a_peer_never_calls_has_a_deadline(rank, device):
     symm.all_reduce(x := filled(1, 16, device=device), "0")
