@@ -7,7 +7,7 @@
 
 #include "numbers.cuh"
 
-enum { MEET_BEFORE = 1, MEET_AFTER = 2, ALIGNED = 4, WRITES_TO_PEERS = 8 };
+enum { MEET_BEFORE = 1, MEET_AFTER = 2, ALIGNED = 4, WRITES_TO_PEERS = 8, ARRIVE_EARLY = 16 };
 constexpr int MOST_THREADS = 512;
 
 struct Lane {
@@ -171,6 +171,8 @@ __device__ bool last_to_finish(Lane *own) {
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, 2) collective(const __grid_constant__ Job job) {
     Lane *own = job.lanes[job.rank];
     u32 number = own->meetings;
+    if (job.flags & ARRIVE_EARLY)
+        return arrive(job, number + 1, job.signature, false);
     bool met = true;
     if (!(job.flags & MEET_BEFORE)) {
         met = !own->failed;

@@ -33,14 +33,20 @@ static PyObject *list_calls(Control *self, Lane **lanes, unsigned parity) {
     return calls;
 }
 
-/* As await_or_report, or every rank's call if they differ. Each rank then sees a difference. */
-static PyObject *meet(Control *self, const Job *job, uint32_t signature, const char *call) {
+static void arrive(Control *self, const Job *job, uint32_t signature, const char *call) {
     Lane **lanes = (Lane **)job->pointers, *own = lanes[self->rank];
-    uint32_t number = ++own->meetings, parity = number & 1;
+    uint32_t number = own->meetings + 1, parity = number & 1;
     memcpy(own->calls[parity], call, Py_MIN(strlen(call) + 1, sizeof own->calls[0]));
     for (int rank = 0; rank < self->world; rank++)
         atomic_store(&lanes[rank]->arrivals[parity][self->rank], (uint64_t)number << 32 | signature);
     ring(self, self->peers);
+}
+
+/* As await_or_report, or every rank's call if they differ. Each rank then sees a difference. */
+static PyObject *meet(Control *self, const Job *job, uint32_t signature, const char *call) {
+    arrive(self, job, signature, call);
+    Lane **lanes = (Lane **)job->pointers, *own = lanes[self->rank];
+    uint32_t number = ++own->meetings, parity = number & 1;
     Meeting meeting = {own->arrivals[parity], number};
     PyObject *result = await_or_report(self, unarrived, &meeting, OP_COLLECTIVE, 0, job->timeout_ms);
     for (int rank = 0; result == Py_True && rank < self->world; rank++) {
@@ -76,6 +82,8 @@ PyObject *control_run(Control *self, PyObject *args) {
     if (third < (size_t)self->world || third > MAX_RANKS)
         return PyErr_Format(PyExc_ValueError, "%zd bytes are no job for %d ranks", size, self->world);
     memcpy(&job, packed, Py_MIN((size_t)size, sizeof job));
+    if (job.flags & ARRIVE_EARLY)
+        arrive(self, &job, job.signature, call);
     if (job.flags & MEET_BEFORE) {
         PyObject *result = meet(self, &job, job.signature, call);
         if (result != Py_True)

@@ -5,7 +5,7 @@
 
 enum { DTYPE_BYTES = 6 }; /* after half, bfloat, float, double, int32 and int64 */
 enum { REDUCE_SUM, REDUCE_AVG, REDUCE_MIN, REDUCE_MAX };
-enum { MEET_BEFORE = 1, MEET_AFTER = 2 };
+enum { MEET_BEFORE = 1, MEET_AFTER = 2, ARRIVE_EARLY = 16 /* at the next meeting, without waiting */ };
 
 typedef struct {
     char *out; /* if set, the only target */

@@ -23,7 +23,7 @@ from symm.memory.blocks import use
 from symm.memory.rendezvous import rendezvous
 from symm.memory.signals import GpuSignals
 from symm.ops import jobs, operands
-from symm.ops.jobs import MEET_AFTER, MEET_BEFORE, Job
+from symm.ops.jobs import ARRIVE_EARLY, MEET_AFTER, MEET_BEFORE, Job
 from symm.ops.operands import Operand
 from symm.settings import settings
 
@@ -37,6 +37,9 @@ class Step(NamedTuple):
     kernel: int
     blocks: int
     threads: int
+
+
+_BARRIER = Step(b"", 0, 0, 0)
 
 
 class Prepared(NamedTuple):
@@ -165,7 +168,7 @@ class Context:
         blocks = -(-items // jobs.THREADS)
         with self.committed():
             if self._takes_turns:
-                steps = [self._step(job, 0, blocks)] if job.sources else []
+                steps = self._steps_in_turns(job, blocks)
             elif not job.flags & MEET_BEFORE:
                 steps = [self._step(job, job.flags, blocks)]
             elif blocks <= 4 * self._waiting_blocks:
@@ -174,6 +177,15 @@ class Context:
                 steps = [self._step(Job(job.call, dtype=job.dtype), MEET_BEFORE)]
                 steps.append(self._step(job, job.flags & ~MEET_BEFORE, blocks))
         return Prepared(job.call, job.flags, tuple(steps))
+
+    def _steps_in_turns(self, job: Job, blocks: int) -> list[Step]:
+        """Barriers do the waiting. The ranks arrive ahead of the first, so the kernel need only compare."""
+        steps = []
+        if before := job.flags & MEET_BEFORE:
+            steps += [self._step(Job(job.call, dtype=job.dtype), ARRIVE_EARLY), _BARRIER]
+        if before or job.sources:
+            steps.append(self._step(job, before, blocks))
+        return [*steps, _BARRIER] if job.flags & MEET_AFTER else steps
 
     def _step(self, job: Job, flags: int, blocks: int = 1) -> Step:
         packed = job.pack(self.status, self.timeout_ms, self.rank, self._lanes, flags)
@@ -196,10 +208,11 @@ class Context:
         stream = self.order()
         if self._debug and flags & MEET_BEFORE and not gpu.capturing(stream):
             compare_calls(self.group, call)
-        if self._takes_turns and flags & MEET_BEFORE:
-            self._handle.barrier(0, self.timeout_ms)
         try:
             for packed, kernel, blocks, threads in steps:
+                if not kernel:
+                    self._handle.barrier(0, self.timeout_ms)
+                    continue
                 parameter = _ADDRESS(out) + packed
                 gpu.launch(
                     kernel, blocks, threads, stream, parameter, partial(self._run_on_host, parameter, call)
@@ -207,8 +220,6 @@ class Context:
         except DriverError as error:
             self._break(error)
             raise
-        if self._takes_turns and flags & MEET_AFTER:
-            self._handle.barrier(0, self.timeout_ms)
 
     def do(self, job: Job, out: int = 0) -> None:
         self.run(self.prepare(job), out)

@@ -9,7 +9,7 @@ import torch
 
 from symm.ops.operands import REDUCIBLE
 
-MEET_BEFORE, MEET_AFTER, ALIGNED, WRITES_TO_PEERS = 1, 2, 4, 8
+MEET_BEFORE, MEET_AFTER, ALIGNED, WRITES_TO_PEERS, ARRIVE_EARLY = 1, 2, 4, 8, 16
 BYTES = len(REDUCIBLE)  # the dtype of a plain copy
 THREADS = 512
 LANE_SIZE = 2048

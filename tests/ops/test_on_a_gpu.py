@@ -1,7 +1,5 @@
 """Graphs, streams, the kernels' own checks, and torch's implementation as a second opinion."""
 
-import os
-
 import pytest
 import torch
 import torch.distributed as dist
@@ -101,8 +99,6 @@ def test_the_kernel_refuses_bad_splits(rank):
 
 
 def test_the_kernel_notices_different_calls(rank):
-    if torch.cuda.device_count() < 2 and "CUDA_MPS_PIPE_DIRECTORY" not in os.environ:
-        pytest.skip("ranks that take turns on a GPU meet on barriers, which carry no signature")
     symm.all_reduce(x := filled(1, 64), "0")
     with pytest.raises(symm.BrokenGroupError, match="called different collectives"):  # noqa: PT012
         symm.all_reduce(x[: 32 + rank], "0")

@@ -125,6 +125,14 @@ def test_a_collective_that_a_peer_never_calls_has_a_deadline(rank, device):
     assert x.unique().tolist() == [2]
 
 
+@pytest.mark.symm(ranks=2, gpus=1)
+def test_ranks_that_take_turns_on_a_gpu_compare_their_calls_too(rank):
+    x = filled(1, 16, device="cuda")
+    with pytest.raises(symm.SymmError, match="different collectives"):
+        symm.all_reduce(x[: 8 + rank], "0")
+    assert x.unique().tolist() == [1]
+
+
 @pytest.mark.parametrize("works", [True, False])
 @pytest.mark.symm(ranks=2, driver="560", gpus=2)
 def test_multicast_is_used_only_if_it_gives_the_unicast_result(rank, works):
