@@ -201,10 +201,12 @@ class HeapPool(Pool):
         with self.lock:
             self._wants_trim = False
             unused = self._arena.unused()
-        if unused and self._calls.free(round, [segment.region for segment in unused]):
+        if unused and self._calls.can_free(round):
+            # They leave the pool first: a call that is given up may yet finish.
             with self.lock:
                 self._arena.remove_unused()
             self.sharing.retire(unused)
+            self._calls.free(round, [segment.region for segment in unused])
 
     def _reclaim(self, blocks: list[Block], timeout: float) -> None:
         for block in self._quarantine.release(blocks, timeout, self.sharing.sweep) if blocks else ():

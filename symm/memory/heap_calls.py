@@ -61,14 +61,13 @@ class HeapCalls:
         self._doubt = None
         return failure
 
-    def free(self, round: Round, regions: list[Region]) -> bool:
-        """False if the heap can no longer change."""
+    def can_free(self, round: Round) -> bool:
+        return not any(round.gather(self._doubt is not None))
+
+    def free(self, round: Round, regions: list[Region]) -> None:
         round.doing = "free a segment of NVSHMEM's heap"
-        if any(round.gather(self._doubt is not None)):
-            return False
         if (failure := self._enter(round, lambda: self._backend.free(regions))[1]) is not None:
             round.refuse(failure)
-        return True
 
     def _refuse_if_in_doubt(self, round: Round) -> None:
         if doubt := next(filter(None, round.gather(self._doubt)), None):

@@ -7,6 +7,7 @@ from support import LOOPBACK, assert_peers_hold, joined, world
 
 import symm
 from symm import shim
+from symm.driver import libraries
 from symm.memory import pools, tensors
 
 
@@ -43,6 +44,16 @@ def test_a_missing_library_names_the_extra(rank, backend, message):
     assert symm.is_nvshmem_available() == (backend != "NVSHMEM")
     symm.set_backend("CUDA")
     assert_peers_hold(joined(rank, "cuda")[1])
+
+
+@pytest.mark.parametrize("backend", ["NCCL", "NVSHMEM"])
+@pytest.mark.symm(ranks=1, real=False)
+def test_a_library_that_is_neither_named_nor_installed_names_the_extra(rank, backend):
+    del os.environ[f"SYMM_LIB{backend}"]
+    libraries.find = lambda name: None
+    symm.set_backend(backend)
+    with pytest.raises(symm.DriverError, match=rf"symm\[{backend.lower()}\].*set SYMM_LIB{backend}"):
+        symm.empty(1, device="cuda")
 
 
 @pytest.mark.parametrize(
