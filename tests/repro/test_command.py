@@ -59,7 +59,16 @@ def test_the_list_says_which_causes_are_guessed():
     assert [line.split()[0] for line in invoke("--list").output.splitlines()[1:]] == list(causes)
 
 
-@pytest.mark.parametrize("word", ["156097", "#156097", "pytorch#156097", "PyTorch/pytorch#156097"])
+@pytest.mark.parametrize(
+    "word",
+    [
+        "156097",
+        "#156097",
+        "pytorch#156097",
+        "PyTorch/pytorch#156097",
+        "https://github.com/pytorch/pytorch/pull/156097#issuecomment-1",
+    ],
+)
 def test_a_source_names_its_incidents(word):
     assert [each.name for each in repro.find(word)] == ["runtime-not-global", "eager-multicast", "driver-525"]
 

@@ -15,10 +15,9 @@ from symm.lab import repro
 def on_its_machine(incident, case):
     # The library is told where libcudart is. On the path, it would keep a CUDA build of torch from importing.
     machine = {key: value for key, value in case.plan.get("machine", {}).items() if key != "runtime_on_path"}
-    rules = case.library.fail or case.plan.get("fail", [])
     mark = pytest.mark.symm(
         ranks=2,
-        plan={**case.plan, "fail": rules, "machine": {"driver": "560", "toolkit": "12.6"} | machine},
+        plan={**case.plan, "machine": {"driver": "560", "toolkit": "12.6"} | machine},
         env={"SYMM_DISABLE": "stream_ops" if case.library.kernels else ""},
         # A library that passes may never make the call that fails.
         allow_unfired=case.library.outcome == "passes",

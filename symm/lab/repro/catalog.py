@@ -13,6 +13,9 @@ from symm.shim import Machine, values
 
 CLIENTS = Path(__file__).with_name("clients")
 _DATA = Path(__file__).with_name("incidents")
+_LINK = re.compile(
+    r"(?:https?://)?(?:www\.)?github\.com/[^/]+/([\w.-]+)/(?:issues|pull)/([0-9]+)(?:[/#?].*)?"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +27,6 @@ class Library:
     device: str = "cuda"
     size: int = 4096
     kernels: bool = False  # whether signals are to go through kernels
-    fail: list[str] | None = None  # rules in place of the plan's, where those would miss the library's calls
 
     @property
     def outcome(self) -> str:
@@ -89,8 +91,10 @@ def incidents() -> tuple[Incident, ...]:
 
 
 def find(word: str) -> list[Incident]:
-    """By name, or else by public source: `pytorch#156097`, `pytorch/pytorch#156097` or `156097`."""
+    """By name, or else by public source: `pytorch#156097`, `pytorch/pytorch#156097`, `156097` or a link."""
     wanted = word.strip().lower()
+    if link := _LINK.fullmatch(wanted):
+        wanted = "#".join(link.groups())  # Without the owner, which not every source has.
     if found := [each for each in incidents() if each.name == wanted.replace("_", "-")]:
         return found
     if re.fullmatch(r"([\w./-]*#)?[0-9]+", wanted):
