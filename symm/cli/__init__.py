@@ -8,6 +8,8 @@ from symm.errors import SymmError
 
 __all__ = ["main"]
 
+_INTERRUPTED = 130
+
 # Each is the attribute `command` of the module symm.cli.<name>. Its summary is here so that `symm --help`
 # imports none of them.
 COMMANDS = {
@@ -43,6 +45,9 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except SymmError as error:
             raise click.ClickException(str(error)) from None
+        except KeyboardInterrupt:
+            # click would exit with 1, which is a verdict, or the status of the command that was to run.
+            raise SystemExit(_INTERRUPTED) from None
 
 
 @click.group("symm", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

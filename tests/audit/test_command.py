@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 from click.testing import CliRunner
@@ -64,3 +65,27 @@ def test_bad_input_is_not_mistaken_for_a_verdict(arguments, message):
 def test_pyelftools_is_imported_only_to_audit():
     code = "import sys, symm.cli.audit; sys.exit('elftools' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_folder_of_wheels_does_not_pass_unread(path, wheel, tmp_path):
+    (tmp_path / "dist").mkdir()
+    wheel({"demo/libuser.so": path}).rename(tmp_path / "dist" / "demo.whl")
+    assert run(tmp_path / "dist" / "demo.whl", "--driver", 525).exit_code == 1
+    result = run(tmp_path / "dist", "--driver", 525)
+    assert result.exit_code == 2
+    assert "'demo.whl' is a wheel: audit it on its own." in result.output
+
+
+def test_a_link_to_an_outside_folder_is_reported(path, tmp_path):
+    tree = tmp_path / "tree"
+    (tree / "lib").mkdir(parents=True)
+    (tree / "lib" / "libuser.so").write_bytes(path.read_bytes())
+    (tree / "lib64").symlink_to("lib")
+    (tree / "vendor").symlink_to(path.parent)
+    findings = json.loads(run(tree, "--json").output)["findings"]
+    assert [(each["file"], each["kind"]) for each in findings] == [("vendor", "not-read")]
+
+
+def test_ctrl_c_is_not_mistaken_for_a_verdict(path, monkeypatch):
+    monkeypatch.setattr("symm.lab.audit.audit", Mock(side_effect=KeyboardInterrupt))
+    assert run(path).exit_code == 130

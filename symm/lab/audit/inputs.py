@@ -86,10 +86,17 @@ def _from_folder(folder: Path, progress: Progress) -> Contents:
     def fail(error: OSError) -> None:
         raise error
 
-    paths = [Path(parent, name) for parent, _, names in os.walk(folder, onerror=fail) for name in names]
+    contents = Contents()
+    paths: list[Path] = []
+    for parent, folders, names in os.walk(folder, onerror=fail):
+        paths += [Path(parent, name) for name in names]
+        for inner in (Path(parent, name) for name in sorted(folders)):
+            if inner.is_symlink() and not inner.resolve().is_relative_to(folder.resolve()):
+                message = "is a link to a folder outside this one: audit that on its own."
+                name = str(inner.relative_to(folder))
+                contents.findings.append(Finding("warning", "not-read", name, message))
     # Links come last, so that a file is reported under its own name.
     paths.sort(key=lambda path: (path.is_symlink(), path))
-    contents = Contents()
     seen: dict[tuple[int, int], str] = {}
     for done, path in enumerate(paths):
         progress(done, len(paths))

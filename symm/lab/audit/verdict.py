@@ -34,6 +34,10 @@ def audit(
     toolkits = [known.name for known in profiles.toolkits()]
 
     contents = collect(Path(path), progress)
+    # As for `dist/`, which holds only wheels: exit status 0 would pass what was never read.
+    if not contents.binaries and {finding.kind for finding in contents.findings} == {"not-read"}:
+        first = contents.findings[0]
+        raise ValueError(f"nothing in {path} was audited. {first.file!r} {first.message}")
     linker = Linker(contents)
     files, findings = [], list(contents.findings)
     for name, binary in sorted(contents.binaries.items()):
