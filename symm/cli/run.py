@@ -1,12 +1,14 @@
 """`symm run`, and the options that describe a machine to any command."""
 
+import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import click
 
 from symm.errors import SymmError
-from symm.shim import Machine
+from symm.shim import Machine, trace
 from symm.shim.supervise import exit_like, supervise
 
 # As for env, timeout and `git bisect run`: the tool failed, and the command says nothing.
@@ -46,9 +48,30 @@ def machine_from(*, settings: Sequence[str] = (), **options: Any) -> Machine:
         raise click.UsageError(str(error)) from None
 
 
+def _trace_file(context: click.Context, parameter: click.Parameter, name: str | None) -> str | None:
+    """Whoever takes `--trace` for a flag gives it the next word, which may be their program."""
+    if name is None:
+        return None
+    if not name or name.startswith("-"):
+        raise click.BadParameter(f"it takes a file to write, such as calls.jsonl, not {name!r}")
+    # A file that cannot be read is left to the attempt to write it.
+    with suppress(OSError):
+        if os.path.isfile(name):
+            with open(name, "rb") as file:
+                start = file.read(256)
+            if start and not (start.startswith(b"{") and f'"{trace.FORMAT}"'.encode() in start):
+                raise click.BadParameter(f"{name} is not a trace, and would be overwritten. Name a new file.")
+    return name
+
+
 @click.command("run", context_settings={"allow_interspersed_args": False})
 @machine_options
-@click.option("--trace", metavar="FILE", help="Write look-ups, calls and live resources as JSON Lines.")
+@click.option(
+    "--trace",
+    metavar="FILE",
+    callback=_trace_file,
+    help="Write look-ups, calls and live resources as JSON Lines.",
+)
 @click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...", type=click.UNPROCESSED)
 def command(words: Sequence[str], **options: Any) -> None:
     """Run COMMAND on a simulated or faulty driver. Its output and exit status pass through.

@@ -32,6 +32,7 @@ def test_command_gets_default_signal_handling(symm_run):
         (["--hide", "cuMemCraete", "echo", "ran"], 2, "Did you mean cuMemCreate?"),
         (["--set", "memory", "echo", "ran"], 2, "KEY=VALUE"),
         (["--trace", "/nonexistent/t", "echo", "ran"], 125, "cannot write the trace"),
+        (["--trace", "--", "echo", "ran"], 2, "it takes a file"),
         (["no-such-program"], 127, "cannot run 'no-such-program'"),
     ],
 )
@@ -40,6 +41,16 @@ def test_refusals(symm_run, words, status, message):
     assert (done.returncode, done.stdout) == (status, "")
     assert message in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_a_trace_replaces_only_a_trace(symm_run, tmp_path):
+    program = tmp_path / "train.sh"
+    program.write_text("echo training")
+    done = symm_run("--trace", program, "true")
+    assert (done.returncode, program.read_text()) == (2, "echo training")
+    assert "would be overwritten" in done.stderr
+    (tmp_path / "calls").touch()
+    assert [symm_run("--trace", tmp_path / "calls", "true").returncode for _ in range(2)] == [0, 0]
 
 
 @pytest.mark.parametrize(
