@@ -4,7 +4,7 @@
 struct Value {
     Status *status;
     u64 *word;
-    u64 value, senders, timeout_ms;
+    u64 value, senders, timeout_ms, or_more;
 };
 
 extern "C" __global__ void store_value(const Value signal) {
@@ -12,7 +12,10 @@ extern "C" __global__ void store_value(const Value signal) {
 }
 
 extern "C" __global__ void await_value(const Value signal) {
-    auto sent = [&] { return load_acquire(signal.word) == signal.value; };
+    auto sent = [&] {
+        const u64 seen = load_acquire(signal.word);
+        return signal.or_more ? seen >= signal.value : seen == signal.value;
+    };
     if (!await(sent, signal.senders, signal.status, signal.timeout_ms))
         report(signal.status, OP_VALUE, 0, signal.senders, signal.timeout_ms);
 }

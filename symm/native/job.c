@@ -100,17 +100,20 @@ PyObject *control_run(Control *self, PyObject *args) {
 typedef struct {
     _Atomic uint64_t *word;
     uint64_t value, senders;
+    int or_more;
 } Expected;
 
 static uint64_t unsent(Control *Py_UNUSED(self), void *state) {
     Expected *expected = state;
-    return atomic_load(expected->word) == expected->value ? 0 : expected->senders;
+    uint64_t seen = atomic_load(expected->word);
+    return seen == expected->value || (expected->or_more && seen > expected->value) ? 0 : expected->senders;
 }
 
 PyObject *control_await_value(Control *self, PyObject *args) {
     uint64_t address, timeout_ms;
     Expected expected;
-    if (!PyArg_ParseTuple(args, "KKKK", &address, &expected.value, &expected.senders, &timeout_ms))
+    if (!PyArg_ParseTuple(args, "KKKKp", &address, &expected.value, &expected.senders, &timeout_ms,
+                          &expected.or_more))
         return NULL;
     expected.word = POINTER(address);
     return await_or_report(self, unsent, &expected, OP_VALUE, 0, timeout_ms);

@@ -16,7 +16,7 @@ from torch import Tensor
 from symm.group import Group, part_of, process_group
 from symm.ops import local
 from symm.ops.context import compare_calls
-from symm.ops.operands import describe
+from symm.ops.operands import as_bytes, describe
 from symm.settings import settings
 
 _COMBINE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -38,8 +38,13 @@ class Hosts:
         self._teams, self._team = list(teams.values()), teams[group.hosts[group.rank]]
         self._leads = group.rank == self._team[0]
         self._others = [team for team in self._teams if team is not self._team]
+        self._direct = tensor.is_cuda and "nccl" in dist.get_backend(self._torch_group)
         self._near = group.parts[0] if group.parts else part_of(group, self._torch_group, self._team)
         group.check()
+        if self._direct and (Hosts, tensor.device) not in group.residents:
+            # NCCL's communicator is made by the group's first call, in which every rank must take part.
+            dist.all_reduce(torch.zeros(1, device=tensor.device), group=self._torch_group)
+            group.residents[Hosts, tensor.device] = True
         if not tensor.is_cuda or (settings().debug and not torch.cuda.is_current_stream_capturing()):
             compare_calls(group, f"{call} of {describe(tensor)}")
 
@@ -102,9 +107,9 @@ class Hosts:
 
     def _swap(self, sends: list[tuple[int, Tensor]], receives: list[tuple[int, Tensor]]) -> None:
         """As bytes, which every backend can carry; through the host unless the group has NCCL."""
-        direct = "nccl" in dist.get_backend(self._torch_group)
+        direct = self._direct
         outgoing, incoming = (
-            [(rank, _bytes(each)) for rank, each in kind if each.numel()] for kind in (sends, receives)
+            [(rank, as_bytes(each)) for rank, each in kind if each.numel()] for kind in (sends, receives)
         )
         landing = [
             each if direct or not each.is_cuda else torch.empty_like(each, device="cpu")
@@ -128,7 +133,3 @@ class Hosts:
         for (_, into), arrived in zip(incoming, landing, strict=True):
             if arrived is not into:
                 into.copy_(arrived)
-
-
-def _bytes(tensor: Tensor) -> Tensor:
-    return tensor.view(-1).view(torch.uint8)

@@ -47,6 +47,7 @@ def backend_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
 
+@torch.no_grad()
 def _start(tensor: Tensor, result: Tensor, work: Callable[[], None]) -> Tensor:
     if not tensor.is_cuda:
         work()

@@ -101,6 +101,7 @@ def _dense(name: str, tensor: Tensor) -> Tensor:
         raise ValueError(
             f"{name} must be a plain dense tensor, not a {type(tensor).__name__} with {tensor.layout}"
         )
+    operands.used(tensor)
     return tensor
 
 
@@ -113,11 +114,9 @@ def _separate(output: Tensor, input: Tensor) -> None:
 def _written(tensor: Tensor, *, keep: bool = False) -> Iterator[Tensor]:
     """Contiguous memory whose contents end up in `tensor`. Like torch's, these bypass autograd."""
     with torch.no_grad():
-        if tensor.is_contiguous():
+        if operands.writable("the result", tensor).is_contiguous():
             yield tensor
             return
-        if any(size > 1 and not stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)):
-            raise ValueError(f"the result cannot go into an expanded tensor, with strides {tensor.stride()}")
         yield (dense := tensor.contiguous() if keep else tensor.new_empty(tensor.shape))
         tensor.copy_(dense)
 

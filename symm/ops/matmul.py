@@ -18,6 +18,7 @@ from symm.ops.jobs import MEET_BEFORE, Job
 from symm.ops.movement import peers_from
 
 
+@torch.no_grad()
 def all_gather_matmul(
     a: Tensor, bs: Sequence[Tensor], gather_dim: int, group_name: str, *, return_A: bool = True
 ) -> tuple[Tensor | None, list[Tensor]]:
@@ -41,6 +42,7 @@ def all_gather_matmul(
     return gathered if return_A else None, products
 
 
+@torch.no_grad()
 def matmul_reduce_scatter(a: Tensor, b: Tensor, reduce_op: str, scatter_dim: int, group_name: str) -> Tensor:
     world, dim = resolve(group_name).size, check_left(a, "scatter_dim", scatter_dim)
     check_right(operands.alike("B", b, a), a.shape[-1])
@@ -64,6 +66,7 @@ def check_left(a: Tensor, name: str, dim: int) -> int:
 
 
 def check_right(b: Tensor, depth: int) -> None:
+    operands.used(b)
     if b.dim() != 2 or b.shape[0] != depth:
         raise ValueError(f"B must be a matrix with {depth} rows, not shape {tuple(b.shape)}")
 

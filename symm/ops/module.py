@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from symm.group import resolve
@@ -38,6 +39,7 @@ def _has_gpu() -> bool:
     return capabilities("cuda").available
 
 
+@torch.no_grad()
 def get(dst: Tensor, hdl: SymmetricMemory, peer: int, offset: int = 0) -> None:
     """Fill `dst` from `peer`'s tensor, starting `offset` elements in."""
     _check_local("dst", operands.contiguous("dst", checks.tensor("dst", dst)), hdl)
@@ -45,6 +47,7 @@ def get(dst: Tensor, hdl: SymmetricMemory, peer: int, offset: int = 0) -> None:
     dst.copy_(hdl.get_buffer(peer, dst.shape, dst.dtype, checks.integer("offset", offset)))
 
 
+@torch.no_grad()
 def put_signal(src: Tensor, hdl: SymmetricMemory, peer: int) -> None:
     """Write `src` to the start of `peer`'s tensor, then signal it on channel 0."""
     _check_local("src", checks.tensor("src", src), hdl)
@@ -118,5 +121,6 @@ def _handle(hdl: object) -> SymmetricMemory:
 
 
 def _check_local(name: str, tensor: Tensor, hdl: SymmetricMemory) -> None:
+    operands.used(tensor)
     if tensor.device != _handle(hdl).device:
         raise ValueError(f"{name} must be on {hdl.device}, like the handle, not {tensor.device}")

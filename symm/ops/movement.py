@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from symm.group import resolve
@@ -16,6 +17,7 @@ def peers_from(ctx: Context, first: int = 0) -> list[int]:
     return [(ctx.rank + step) % ctx.world for step in range(first, first + ctx.world)]
 
 
+@torch.no_grad()
 def pull(
     ctx: Context, name: str, source: Operand, pick: Callable[[Tensor], Tensor], into: Callable[[int], Tensor]
 ) -> None:
@@ -25,6 +27,7 @@ def pull(
             into(peer).copy_(pick(source.on(peer)))
 
 
+@torch.no_grad()
 def pull_from(ctx: Context, source: Operand, root: int, into: Tensor, note: str = "") -> None:
     with ctx.between_meetings(f"broadcast from rank {root} of {source.label}{note}"):
         if ctx.rank != root:
@@ -38,7 +41,7 @@ def _joined(input: Tensor, group: object) -> tuple[Context, Operand]:
 
 def broadcast(input: Tensor, root: int, group_name: object) -> None:
     root = checks.integer("root", root, 0, resolve(group_name).size - 1)
-    pull_from(*_joined(input, group_name), root, input)
+    pull_from(*_joined(operands.writable("input", input), group_name), root, input)
 
 
 def all_to_all(input: Tensor, out: Tensor, group_name: object) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor
 from symm.errors import SymmError
 from symm.group import Round, resolve
 from symm.memory import checks
-from symm.ops import jobs, operands, reductions
+from symm.ops import jobs, one_sided, operands, reductions
 from symm.ops.context import Context, context
 from symm.ops.jobs import Job
 from symm.ops.operands import Operand
@@ -22,8 +22,20 @@ def all_reduce(input: Tensor, reduce_op: str, group_name: str) -> None:
     reductions.two_shot(input, reduce_op, group_name, _two_shot_job)
 
 
+@torch.no_grad()
 def one_shot(input: Tensor, reduce_op: str, group_name: str, out: Tensor | None = None) -> Tensor:
-    return reductions.one_shot(input, reduce_op, group_name, out, _one_shot_job)
+    op = operands.reduction(reduce_op, operands.contiguous("input", input).dtype)
+    out = torch.empty_like(input) if out is None else operands.output("out", out, input, input.shape)
+    ctx = context(group_name, operands.symmetric("input", input).block.pool.device)
+    if not _summable(ctx, source := ctx.join("input", input), op):
+        return reductions.one_shot(input, reduce_op, group_name, out)
+    # The switch adds in no fixed order, so each element is reduced once, for all ranks.
+    job, space = _two_shot_job(ctx, source, op), ctx.staged(tuple(input.shape), input.dtype)
+    start = job.sources[0] - source.addresses()[0]
+    job.call += ", into the workspace"
+    job.targets, job.multicast_target = space.addresses(start), space.multicast(start)
+    ctx.do(job)
+    return out.copy_(space.tensor)
 
 
 def reduce(input: Tensor, reduce_op: str, root: int, group_name: str, out: Tensor) -> None:
@@ -42,7 +54,14 @@ def all_gather(input: Tensor, group_name: str, out: Tensor) -> None:
     start = group.rank * input.nbytes
     if input.data_ptr() != out.data_ptr() + start or not input.is_contiguous():
         operands.output("out", out, input, None)
-    _spread("all-gather", jobs.MEET_BEFORE | jobs.MEET_AFTER, input.contiguous(), out, start, group_name)
+    operands.used(source := input.contiguous())
+    ctx = context(group, operands.symmetric("out", out).block.pool.device)
+    target = ctx.join("out", out)
+    job = Job(f"all-gather into {target.label}", sources=[source.data_ptr()], columns=source.nbytes)
+    job.targets = target.addresses(start)
+    if target.multicast() and _proved(ctx, torch.uint8):
+        job.multicast_target = target.multicast(start)
+    ctx.do(job)
 
 
 def memcpy(symm_mem_out: Tensor, src: Tensor, byte_offset: int, group_name: str) -> None:
@@ -50,32 +69,19 @@ def memcpy(symm_mem_out: Tensor, src: Tensor, byte_offset: int, group_name: str)
     room = operands.contiguous("symm_mem_out", symm_mem_out).nbytes
     if checks.integer("byte_offset", byte_offset) + operands.contiguous("src", src).nbytes > room:
         raise ValueError(f"{src.nbytes} bytes at byte_offset {byte_offset} do not fit in {room}")
-    operands.output(
-        "src", src.view(-1).view(torch.uint8), _bytes(symm_mem_out)[byte_offset:][: src.nbytes], None
-    )
-    _spread("memcpy", 0, src, symm_mem_out, byte_offset, group_name)
-
-
-def _bytes(tensor: Tensor) -> Tensor:
-    return tensor.view(-1).view(torch.uint8)
-
-
-def _spread(name: str, flags: int, source: Tensor, out: Tensor, start: int, group_name: str) -> None:
-    ctx = context(group_name, operands.symmetric("out", out).block.pool.device)
-    target = ctx.join("out", out)
-    job = Job(
-        f"{name} into {target.label}",
-        flags,
-        [source.data_ptr()],
-        target.addresses(start),
-        columns=source.nbytes,
-    )
-    # The trial is collective, so a one-sided copy uses multicast only once a collective has proved it.
-    if target.multicast() and (
-        _proved(ctx, torch.uint8) if flags else ctx.extras.get((_proved, torch.uint8))
-    ):
-        job.multicast_target = target.multicast(start)
-    ctx.do(job)
+    span = operands.as_bytes(symm_mem_out)[byte_offset : byte_offset + src.nbytes]
+    operands.output("symm_mem_out", span, operands.as_bytes(src), None)
+    target = one_sided.joined("symm_mem_out", span, group_name)
+    # The trial is collective, so multicast serves only once a collective has proved it.
+    ctx = resolve(group_name).residents.get(operands.device_of(span))
+    operands.used(src)
+    if ctx is not None and target.multicast() and ctx.extras.get((_trial, torch.uint8), "untried") is None:
+        job = Job("", 0, [src.data_ptr()], target.addresses(), columns=src.nbytes)
+        job.multicast_target = target.multicast()
+        ctx.do(job)
+    else:
+        for rank in range(target.binding.link.group.size):
+            target.on(rank).copy_(operands.as_bytes(src.detach()))
 
 
 def _summable(ctx: Context, source: Operand, op: int) -> bool:
@@ -103,13 +109,12 @@ def _two_shot_job(ctx: Context, source: Operand, op: int) -> Job:
 
 
 def _proved(ctx: Context, dtype: torch.dtype) -> bool:
-    if (_proved, dtype) not in ctx.extras:
+    if (_trial, dtype) not in ctx.extras:
         ctx.refuse_capture("the first multimem op of a dtype")
-        failure = _trial(ctx, dtype)
-        ctx.extras[_proved, dtype] = failure is None
-        if failure is not None:
-            ctx.device.features.fall_back("multicast", f"for {dtype} collectives, {failure}")
-    return bool(ctx.extras[_proved, dtype])
+        ctx.extras[_trial, dtype] = _trial(ctx, dtype)
+    if (failure := ctx.extras[_trial, dtype]) is not None:
+        ctx.device.features.fall_back("multicast", f"for {dtype} collectives, {failure}")
+    return failure is None
 
 
 def _trial(ctx: Context, dtype: torch.dtype) -> str | None:

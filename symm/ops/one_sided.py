@@ -5,6 +5,7 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -24,7 +25,7 @@ get_remote_tensors = remote_tensors
 stream_write_value32 = SymmetricMemory.stream_write_value32
 memset32 = SymmetricMemory.memset32
 
-_VALUE = struct.Struct("5Q")  # `Value` of transfers.cu
+_VALUE = struct.Struct("6Q")  # `Value` of transfers.cu
 
 
 class _Word(NamedTuple):
@@ -35,21 +36,23 @@ class _Word(NamedTuple):
     stream: int
 
 
+@torch.no_grad()
 def put(tensor: Tensor, peer: int, group_name: str | None = None) -> None:
-    source = _joined("tensor", tensor, group_name)
+    source = joined("tensor", tensor, group_name)
     if _peer(source.binding, peer) != source.binding.link.group.rank:
         source.on(peer).copy_(tensor)
 
 
+@torch.no_grad()
 def get(tensor: Tensor, peer: int, group_name: str | None = None) -> None:
-    source = _joined("tensor", tensor, group_name)
+    source = joined("tensor", tensor, group_name)
     if _peer(source.binding, peer) != source.binding.link.group.rank:
         tensor.copy_(source.on(peer))
 
 
 def put_with_signal(tensor: Tensor, sigpad: Tensor, signal: int, peer: int) -> None:
     word = _word_in(sigpad)
-    _put_then_signal(_joined("tensor", tensor, word.binding.link.group), word, signal, peer)
+    _put_then_signal(joined("tensor", tensor, word.binding.link.group), word, signal, peer)
 
 
 def wait_for_signal(sigpad: Tensor, signal: int, peer: int) -> None:
@@ -59,7 +62,7 @@ def wait_for_signal(sigpad: Tensor, signal: int, peer: int) -> None:
 
 def put_with_own_signal(tensor: Tensor, signal: int, peer: int, group_name: str | None = None) -> None:
     """The signal is the first word of the tensor's own pad."""
-    source = _joined("tensor", tensor, group_name)
+    source = joined("tensor", tensor, group_name)
     _put_then_signal(source, _Word(source.binding, source.binding.pads, use(source.lease)), signal, peer)
 
 
@@ -67,23 +70,20 @@ def wait_for_own_signal(sigpad: Tensor, signal: int, group_name: str | None = No
     if tensors.own_lease(sigpad) is None:
         word = _word_in(sigpad)
     else:
-        source = _joined("sigpad", sigpad, group_name)
+        source = joined("sigpad", sigpad, group_name)
         word = _Word(source.binding, source.binding.pads, use(source.lease))
     group = word.binding.link.group
-    _await(word, signal, group.peers or 1)
+    _await(word, signal, group.peers or 1, or_more=True)
 
 
 def _peer(binding: Binding, peer: int) -> int:
     return checks.integer("peer", peer, 0, binding.link.group.size - 1)
 
 
-def _joined(name: str, tensor: Tensor, group: object) -> Operand:
-    """With no group named, the tensor's only one, or else the world."""
+def joined(name: str, tensor: Tensor, group: object) -> Operand:
     lease = operands.symmetric(name, tensor)
     bindings = lease.block.bindings
-    if group is None:
-        group = next(iter(bindings)) if len(bindings) == 1 else dist.group.WORLD
-    if (members := resolve(group)) not in bindings:
+    if (members := resolve(dist.group.WORLD if group is None else group)) not in bindings:
         raise ValueError(
             f"{name} has not met group {members.name!r}. Call symm.rendezvous on every rank first."
         )
@@ -101,7 +101,7 @@ def _word_in(sigpad: Tensor) -> _Word:
             if 0 <= (offset := sigpad.data_ptr() - binding.pads[group.rank]) < binding.pad_size:
                 group.check()
                 return _Word(binding, [pad + offset for pad in binding.pads], use(lease))
-    source = _joined("sigpad", sigpad, None)
+    source = joined("sigpad", sigpad, None)
     return _Word(source.binding, source.addresses(), use(source.lease))
 
 
@@ -109,12 +109,18 @@ def _put_then_signal(source: Operand, word: _Word, signal: int, peer: int) -> No
     group = word.binding.link.group
     address, value = word.addresses[_peer(word.binding, peer)], signal % (1 << 64)
     put(source.tensor, peer, group)  # type: ignore[arg-type]
-    _run(word, "store_value", (address, value, 0, 0), lambda: group.control.store_value(address, value))
+    _run(word, "store_value", (address, value, 0, 0, 0), lambda: group.control.store_value(address, value))
 
 
-def _await(word: _Word, signal: int, senders: int) -> None:
+def _await(word: _Word, signal: int, senders: int, *, or_more: bool = False) -> None:
     group = word.binding.link.group
-    fields = word.addresses[group.rank], signal % (1 << 64), senders, math.ceil(settings().timeout * 1000)
+    fields = (
+        word.addresses[group.rank],
+        signal % (1 << 64),
+        senders,
+        math.ceil(settings().timeout * 1000),
+        or_more,
+    )
     _run(word, "await_value", fields, lambda: group.control.await_value(*fields))
     group.check()
 

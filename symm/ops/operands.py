@@ -9,7 +9,7 @@ from torch import Tensor
 from symm._native import Lease
 from symm.backends.base import Device
 from symm.memory import checks, pools, tensors
-from symm.memory.blocks import Binding
+from symm.memory.blocks import Binding, use
 
 REDUCIBLE = (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int32, torch.int64)
 REDUCTIONS = ("sum", "avg", "min", "max")
@@ -26,7 +26,8 @@ class Operand(NamedTuple):
     @property
     def label(self) -> str:
         """The same on all ranks if they passed the same part of the same allocation."""
-        return f"{describe(self.tensor)} at byte {self.offset} of allocation {self.binding.cells[0]}"
+        strides = "" if self.tensor.is_contiguous() else f" with strides {self.tensor.stride()}"
+        return f"{describe(self.tensor)}{strides} at byte {self.offset} of allocation {self.binding.cells[0]}"
 
     def addresses(self, start: int = 0) -> list[int]:
         return [base + self.offset + start for base in self.binding.buffers]
@@ -60,8 +61,19 @@ def extent(tensor: Tensor) -> int:
     return 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
 
 
+def used(tensor: Tensor) -> Lease | None:
+    """Any operand may be symmetric memory, which must not be reused before the current stream is done."""
+    if tensor.is_conj() or tensor.is_neg():
+        raise ValueError(
+            "a lazily conjugated or negated tensor cannot be sent. Call resolve_conj or resolve_neg."
+        )
+    if (lease := tensors.any_lease(tensor)) is not None:
+        use(lease)
+    return lease
+
+
 def device_of(tensor: Tensor) -> Device:
-    lease = tensors.any_lease(tensor)
+    lease = used(tensor)
     return pools.get(tensor.device).device if lease is None else lease.block.pool.device
 
 
@@ -90,7 +102,7 @@ def reduction(op: object, dtype: torch.dtype) -> int:
 
 def alike(name: str, tensor: Tensor, model: Tensor, shape: Sequence[int] | int | None = None) -> Tensor:
     """`tensor` must have the dtype and device of `model`, and that shape or number of elements."""
-    checks.tensor(name, tensor)
+    used(checks.tensor(name, tensor))
     if tensor.dtype != model.dtype or tensor.device != model.device:
         raise ValueError(
             f"{name} must be {model.dtype} on {model.device}, not {tensor.dtype} on {tensor.device}"
@@ -110,9 +122,27 @@ def overlap(one: Tensor, other: Tensor) -> bool:
     return start < other_start + other_size and other_start < start + size
 
 
+def writable(name: str, tensor: Tensor) -> Tensor:
+    """What torch would refuse only when we copy, after the ranks have met."""
+    if not tensor.is_contiguous() and any(
+        n > 1 and not step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
+    ):
+        raise ValueError(
+            f"{name} cannot be written: it is an expanded tensor, with strides {tensor.stride()}"
+        )
+    if tensor.is_inference() and not torch.is_inference_mode_enabled():
+        raise ValueError(f"{name} cannot be written: it was made in inference mode, which is now off")
+    return tensor
+
+
+def as_bytes(tensor: Tensor) -> Tensor:
+    """Of a contiguous tensor, in which a dimension of size 1 may have any stride."""
+    return tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8)
+
+
 def output(name: str, tensor: Tensor, source: Tensor, shape: Sequence[int] | int | None) -> Tensor:
     """A contiguous result that leaves `source` alone while the peers read it."""
-    contiguous(name, alike(name, tensor, source, shape))
+    writable(name, contiguous(name, alike(name, tensor, source, shape)))
     if overlap(tensor, source):
         raise ValueError(f"{name} overlaps the input, which the peers are reading. Pass separate memory.")
     return tensor

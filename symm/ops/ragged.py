@@ -88,6 +88,7 @@ def _table(name: str, table: Tensor, input: Tensor, shape: tuple[int, ...]) -> T
     return operands.alike(name, table, input.new_empty(0, dtype=torch.int64), shape)
 
 
+@torch.no_grad()
 def _exchange(
     name: str,
     input: Tensor,
@@ -100,7 +101,9 @@ def _exchange(
 ) -> None:
     operands.dimension("the rows", 0, operands.contiguous("input", input))
     operands.output("out", out, input, (*out.shape[:1], *input.shape[1:]) if out.dim() else input.shape)
-    _table("out_splits_offsets", result, input, (2, runs))
+    operands.writable("out_splits_offsets", _table("out_splits_offsets", result, input, (2, runs)))
+    if operands.overlap(result, input) or operands.overlap(result, out):
+        raise ValueError("out_splits_offsets overlaps input or out. Pass separate memory.")
     ctx = context(group, operands.symmetric("input", input).block.pool.device)
     source, staged = ctx.join("input", input), ctx.staged(tuple(table.shape), torch.int64)
     staged.tensor.copy_(table)

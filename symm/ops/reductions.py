@@ -93,6 +93,7 @@ def one_shot(
     return out
 
 
+@torch.no_grad()
 def one_shot_copy(
     symm_buffer: Tensor, local_input: Tensor, reduce_op: str, group_name: str, out: Tensor | None = None
 ) -> Tensor:
@@ -116,6 +117,7 @@ def two_shot(input: Tensor, reduce_op: str, group_name: object, build: Builder =
     ctx.run(job)
 
 
+@torch.no_grad()
 def two_shot_out(input: Tensor, reduce_op: str, group_name: str, output: Tensor) -> None:
     operands.output("output", output, input, input.shape)
     if resolve(group_name).size <= 2:

@@ -12,6 +12,7 @@ from symm.ops.fakes import as_dtype, resized
 _TENSOR_WISE, _ROW_WISE, _NO_SWIZZLE = 0, 1, 0
 
 
+@torch.no_grad()
 def all_gather_matmul(
     a: Tensor,
     bs: Sequence[Tensor],
@@ -30,7 +31,7 @@ def all_gather_matmul(
 ) -> tuple[Tensor, list[Tensor]]:
     _check_kinds((scaling_type_a, scaling_type_b), (swizzle_type_a, swizzle_type_b))
     world, dim = resolve(group_name).size, _leading_dim(a, "gather_dim", gather_dim)
-    dtypes = [as_dtype(dtype) or a.dtype for dtype in out_dtypes]
+    dtypes = [as_dtype(dtype) or a.dtype for dtype in out_dtypes]  # as torch._scaled_mm has it
     columns = bs, b_scales, biases, result_scales or [None] * len(bs), dtypes, use_fast_accum
     if any(len(column) != len(bs) for column in columns):
         raise ValueError(f"each of the {len(bs)} Bs needs its scale, bias, out_dtype and use_fast_accum")
@@ -44,7 +45,7 @@ def all_gather_matmul(
         scales = _scale_shares(a_scale, whole, dim, world)
 
     def multiply(rank: int, shards: list[Tensor], outs: list[Tensor]) -> None:
-        scale = shards[1] if scales is None else scales[rank]
+        scale = _aligned(shards[1]) if scales is None else scales[rank]
         for (b, b_scale, bias, result_scale, dtype, fast), out in zip(
             zip(*columns, strict=True), outs, strict=True
         ):
@@ -54,6 +55,7 @@ def all_gather_matmul(
     return matmul.gather_and_multiply([a, a_scale] if travels else [a], products, dim, group_name, multiply)
 
 
+@torch.no_grad()
 def matmul_reduce_scatter(
     a: Tensor,
     b: Tensor,
@@ -116,6 +118,12 @@ def _leading_dim(a: Tensor, name: str, dim: int) -> int:
     return dim
 
 
+def _aligned(scale: Tensor) -> Tensor:
+    """cuBLAS reads scales 16 bytes at a time."""
+    fits = scale.is_contiguous() and scale.data_ptr() % 16 == 0
+    return scale if fits else scale.clone(memory_format=torch.contiguous_format)
+
+
 def _scale_shares(scale: Tensor, row_wise: list[int], dim: int, world: int) -> list[Tensor]:
     if scale.numel() == 1:
         return [scale] * world
@@ -123,4 +131,4 @@ def _scale_shares(scale: Tensor, row_wise: list[int], dim: int, world: int) -> l
         raise ValueError(
             f"A_scale must have one element or one for each row, {row_wise}, not {list(scale.shape)}"
         )
-    return [each.contiguous() for each in matmul.row_shares(scale.reshape(row_wise), dim, world)]
+    return [_aligned(each) for each in matmul.row_shares(scale.reshape(row_wise), dim, world)]

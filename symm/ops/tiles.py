@@ -17,6 +17,7 @@ def tile_reduce(
     in_tile: Tensor, out_tile: Tensor, root: int, group_name: str, reduce_op: str = "sum"
 ) -> None:
     operands.alike("out_tile", out_tile, in_tile, in_tile.shape)
+    _check_apart(_rectangle("out_tile", out_tile), _rectangle("in_tile", in_tile), [])  # on every rank
     multi_root_tile_reduce([in_tile], out_tile, [root], group_name, reduce_op)
 
 
@@ -79,6 +80,13 @@ def _collide(one: Tensor, other: Tensor) -> bool:
     return shift < one.shape[1] or shift + other.shape[1] > pitch
 
 
+def _check_apart(out: Tensor, tile: Tensor, others: list[Tensor]) -> None:
+    # Only the root reads its tile, and it reads each element before it writes it.
+    in_place = out.data_ptr() == tile.data_ptr() and out.stride() == tile.stride()
+    if any(_collide(out, other) for other in (others if in_place else [tile, *others])):
+        raise ValueError("an output overlaps an input or another output. Pass separate memory.")
+
+
 def _reduce(
     tiles: Sequence[Tensor], roots: Sequence[int], outs: Sequence[Tensor], group: object, reduce_op: str
 ) -> None:
@@ -94,11 +102,7 @@ def _reduce(
         raise ValueError(f"rank {members.rank} receives {len(mine)} blocks, but out has {len(outs)} tensors")
     for place, (index, out) in enumerate(zip(mine, outs, strict=True)):
         _rectangle("an output", operands.alike("an output", out, tiles[index], tiles[index].shape))
-        # Only this rank reads its own tile, and it reads each element before it writes it.
-        in_place = out.data_ptr() == tiles[index].data_ptr() and out.stride() == tiles[index].stride()
-        others = [tile for at, tile in enumerate(tiles) if not (at == index and in_place)]
-        if any(_collide(out, other) for other in (*others, *outs[:place])):
-            raise ValueError("an output overlaps an input or another output. Pass separate memory.")
+        _check_apart(out, tiles[index], [*tiles[:index], *tiles[index + 1 :], *outs[:place]])
 
     ctx = context(members, operands.device_of(tiles[0]))
     sources = [ctx.join("an input", tile) for tile in tiles]

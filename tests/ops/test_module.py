@@ -1,11 +1,14 @@
 """The workspace, persistent allocations, layouts, and the largest group."""
 
+from pathlib import Path
+
 import pytest
 import torch
 import torch.distributed as dist
-from support import both_backends, held, release_everything
+from support import BlockedStream, both_backends, held, release_everything
 
 import symm
+from symm.memory import pools, tensors
 from symm.ops import local
 
 
@@ -77,3 +80,57 @@ def test_64_ranks(rank):
     tensor = symm.empty(1001, dtype=torch.int64).fill_(1 << rank % 60)
     assert symm.all_reduce(tensor, "0").unique().tolist() == [2**60 - 1 + 15]
     assert symm.all_gather(torch.empty(64), torch.tensor([float(rank)]), "0").tolist() == list(range(64))
+
+
+@pytest.mark.host
+@pytest.mark.symm(ranks=2, shim=False)
+def test_parameters_pass_through_without_autograd(rank):
+    ops, weight, buffer = torch.ops.symm, torch.nn.Parameter(torch.ones(4, 4)), symm.empty(4, 4)
+    assert ops.fused_all_gather_matmul(weight, [weight], 0, "0")[1][0].unique().tolist() == [4]
+    assert ops.fused_matmul_reduce_scatter(weight, weight, "sum", 0, "0").unique().tolist() == [8]
+    assert ops.one_shot_all_reduce_copy(buffer, weight, "sum", "0").unique().tolist() == [2]
+    assert not buffer.requires_grad
+    assert ops.broadcast(buffer.fill_(rank).requires_grad_(), 1, "0").unique().tolist() == [1]
+
+
+@pytest.mark.symm(ranks=2, gpus=2)
+def test_every_symmetric_operand_is_recorded_on_the_stream(rank):
+    gpu, stream = pools.get("cuda").device, BlockedStream()
+    stream.release()
+    for call in (
+        lambda x, y: torch.ops.symm.one_shot_all_reduce_out(x, "sum", "0", y),
+        lambda x, y: torch.ops.symm.one_shot_all_reduce_copy(x, y, "sum", "0"),
+        lambda x, y: torch.ops.symm.fused_matmul_reduce_scatter(x, y, "sum", 0, "0"),
+        lambda x, y: symm.all_to_all(y, x, "0"),
+        lambda x, y: symm.get(y, symm.rendezvous(x, "0"), 0),
+    ):
+        x, y = (symm.empty(4, 4, device="cuda").zero_() for _ in range(2))
+        gpu.stream = lambda: stream.handle
+        call(x, y)
+        del gpu.stream
+        assert all(stream.handle in tensors.own_lease(each).block.streams for each in (x, y))
+
+
+@both_backends
+@pytest.mark.symm(ranks=2)
+def test_a_copy_to_all_needs_no_other_rank(rank, device):
+    handle = symm.rendezvous(tensor := symm.empty(3, device=device).zero_(), "0")
+    handle.barrier()
+    if rank == 0:
+        torch.ops.symm.memcpy_to_multicast_(tensor, tensor.new_ones(1, 4)[:, 0], 4, "0")
+    handle.barrier()
+    assert tensor.tolist() == [0, 1, 0]
+
+
+@pytest.mark.host
+def test_the_schemas_are_upstreams():
+    compared = 0
+    for line in Path(__file__).with_name("upstream-schemas.txt").read_text().splitlines()[1:]:
+        theirs = torch._C.parse_schema(f"symm::{line}")
+        if "torch.classes" not in line and not line.startswith("_async_input_mm"):
+            ours = getattr(torch.ops.symm, theirs.name.removeprefix("symm::")).default._schema
+            # Ours admit that the `_copy` ops write their buffer.
+            assert str(ours) == str(theirs) or "_copy" in line
+            assert [each.name for each in ours.arguments] == [each.name for each in theirs.arguments]
+            compared += 1
+    assert compared == 41

@@ -341,7 +341,7 @@ def one_sided(case, length, dtype, skew):
     if rank == sender:
         ops.nccl_put_with_signal(tensor, 9, receiver)
     if rank == receiver:
-        ops.nccl_wait_for_signal(tensor, 9)
+        ops.nccl_wait_for_signal(tensor, 8)
         assert_holds(tensor, inputs[-1])
     words = ops.memset32_(case.place(torch.zeros(5, dtype=torch.int32)).view(torch.uint32), 1, 7, 3)
     assert ops.stream_write_value32_(words, 2, 9).tolist() == [0, 7, 9, 7, 0]

@@ -24,6 +24,8 @@ def test_bad_arguments_are_refused_with_nothing_written(rank, device):
     x, out = filled(1, 4, 6, device=device), filled(7, 4, 6, device=device)
     plain, splits = x.clone(), filled(1, 2, device=device, dtype=torch.int64)
     table, unmet = splits.new_zeros(2, 2), symm.empty(4, device=device)
+    with torch.inference_mode():
+        frozen = x.clone()
     for call, text in [
         (lambda: ops.one_shot_all_reduce(x, "prod", "0"), "'prod'. Choose from: sum, avg, min, max"),
         (lambda: ops.one_shot_all_reduce(x.view(torch.int8), "sum", "0"), "int8 cannot be reduced"),
@@ -52,6 +54,14 @@ def test_bad_arguments_are_refused_with_nothing_written(rank, device):
         (lambda: ops.reduce_scatter_offset(x, [], "0", 0), "receives 1 blocks, but out has 0"),
         (lambda: ops.tile_reduce(x.t(), out.t(), 0, "0"), "contiguous rows"),
         (lambda: ops.multi_root_tile_reduce([x[:, :3], x[:, 3:]], x[:, 1:4], [0, 1], "0"), "overlaps"),
+        (lambda: ops.tile_reduce(x[:, :3], x[:, 1:4], 0, "0"), "overlaps"),
+        (lambda: ops.broadcast(x[:1].expand(4, 6), 0, "0"), "expanded tensor"),
+        (lambda: ops.all_to_all(x, frozen, "0"), "made in inference mode"),
+        (
+            lambda: ops.all_to_all_vdev(x, out, splits, out.view(torch.int64)[:2, :2], "0"),
+            "overlaps input or out",
+        ),
+        (lambda: symm.broadcast(x.view(torch.complex64).conj(), "0"), "resolve_conj"),
         (lambda: ops.fused_all_gather_matmul(x, [x], 0, "0"), "B must be a matrix with 6 rows"),
         (lambda: ops.fused_matmul_reduce_scatter(x[:3], x.t(), "sum", 0, "0"), "cannot share equally"),
         (
@@ -122,6 +132,7 @@ def test_a_collective_that_a_peer_never_calls_has_a_deadline(rank, device):
         with pytest.raises(symm.BrokenGroupError, match=r"timed out after 100 ms .* waiting for rank 1"):  # noqa: PT012
             symm.all_reduce(x[:8], "0")
             symm.synchronize()
+    dist.barrier()
     assert x.unique().tolist() == [2]
 
 
