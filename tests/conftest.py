@@ -41,12 +41,20 @@ def _follows_the_driver_option(item: pytest.Item) -> bool:
     return not any(mark.get("driver") or mark.get("shim") is False for mark in marks)
 
 
+def _describes_hardware(item: pytest.Item) -> bool:
+    marks = {key: value for mark in item.iter_markers("symm") for key, value in mark.kwargs.items()}
+    return not marks.get("real") and any(marks.get(key) for key in ("driver", "toolkit", "gpus", "settings"))
+
+
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     real, dependent = config.getoption("symm_real"), config.getoption("driver_dependent")
     kept, dropped = [], []
     for item in items:
         if item.get_closest_marker("gpu") and not real:
             item.user_properties.append(("symm_ran_on", "not run (needs a GPU and --symm-real)"))
+            dropped.append(item)
+        elif real and _describes_hardware(item):
+            item.user_properties.append(("symm_ran_on", "not run (needs the simulator)"))
             dropped.append(item)
         elif dependent and not _follows_the_driver_option(item):
             dropped.append(item)

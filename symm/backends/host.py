@@ -13,6 +13,8 @@ from symm.backends.base import Backend, Device, Export, Fence, Region, Undo
 from symm.backends.features import Features
 from symm.errors import OutOfMemoryError, SymmError
 
+_CGROUP = Path("/sys/fs/cgroup")
+
 
 class _Passed:
     def passed(self) -> bool:
@@ -61,8 +63,10 @@ def _available_bytes() -> int | None:
     except (OSError, KeyError, ValueError):
         return None
     try:
-        return min(available, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    except (OSError, ValueError):
+        most, used = (int((_CGROUP / name).read_text()) for name in ("memory.max", "memory.current"))
+        kinds = dict(line.split() for line in (_CGROUP / "memory.stat").read_text().splitlines())
+        return min(available, most - used + int(kinds["active_file"]) + int(kinds["inactive_file"]))
+    except (OSError, KeyError, ValueError):
         return available
 
 
@@ -84,6 +88,8 @@ class HostBackend(Backend):
                 os.posix_fallocate(fd, 0, size)  # Running out later would be a SIGBUS.
                 address = _native.map_shared(fd, size)
                 undo.add(_native.unmap, address, size)
+                # A forked child's mapping would otherwise keep the pages.
+                undo.add(_native.discard, address, size)
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.ENOMEM, errno.EFBIG):
                 raise OutOfMemoryError(f"no room for {size} bytes of shared memory: {error}") from error

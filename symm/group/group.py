@@ -19,17 +19,19 @@ class Group:
     control: Control  # from when the ranks have met
     wires: Wires
 
-    def __init__(self, name: str, rank: int, size: int, store: Store) -> None:
+    def __init__(self, name: str, rank: int, members: list[int], store: Store) -> None:
         self.name = name
         self.rank = rank
-        self.size = size
+        self.size = size = len(members)
+        self.members = members  # as ranks of the world, where torch knows them
         self.peers = ((1 << size) - 1) & ~(1 << rank)
         self.lock = threading.RLock()  # held for a round
         self.rounds = 0
-        self.store: StoreSteps | None = StoreSteps(store, rank, size)  # until the ranks have met
+        self.store: StoreSteps | None = StoreSteps(store, rank, members)  # until the ranks have met
         self.met = False
         self.one_host = False  # known once the ranks have met
         self.hosts: list[str] = []  # each rank's, from when the ranks have met
+        self.listed = False  # by name in torch, until `destroy_process_group`; a bare ProcessGroup is not
         self.retired = False
         self.closed = False
         self.parts: list[Group] = []

@@ -9,12 +9,14 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, _resolve_process_group
 
 from symm._native import MAX_RANKS
+from symm.errors import SymmError
 from symm.group.group import Group
 from symm.group.rounds import name_ranks
 
 # By the id of a live process group: the entry goes before the id can be used again.
 _groups: dict[int, tuple[Group, weakref.ref[dist.ProcessGroup]]] = {}
 _every_group: weakref.WeakSet[Group] = weakref.WeakSet()
+_inherited: weakref.WeakSet[dist.ProcessGroup] = weakref.WeakSet()
 _lock = threading.Lock()
 
 
@@ -42,7 +44,13 @@ def resolve(group: object) -> Group:
     return entry[0] if entry else _register(torch_group)
 
 
+def _members(torch_group: dist.ProcessGroup) -> list[int]:
+    return list(dist.distributed_c10d._world.pg_group_ranks.get(torch_group) or range(torch_group.size()))
+
+
 def _register(torch_group: dist.ProcessGroup) -> Group:
+    if torch_group in _inherited:
+        raise SymmError("this process group belongs to the process that this one was forked from")
     if torch_group.size() > MAX_RANKS:
         raise ValueError(f"a group can have at most {MAX_RANKS} ranks; this one has {torch_group.size()}")
     key, groups = id(torch_group), _groups
@@ -53,7 +61,8 @@ def _register(torch_group: dist.ProcessGroup) -> Group:
     with _lock:
         if key not in groups:
             store = torch_group.get_group_store()
-            group = Group(torch_group.group_name, torch_group.rank(), torch_group.size(), store)
+            group = Group(torch_group.group_name, torch_group.rank(), _members(torch_group), store)
+            group.listed = _torch_knows(group.name, torch_group)
             groups[key] = group, weakref.ref(torch_group, forget)
             _every_group.add(group)
         return groups[key][0]
@@ -61,17 +70,33 @@ def _register(torch_group: dist.ProcessGroup) -> Group:
 
 def part_of(parent: Group, torch_group: dist.ProcessGroup, ranks: list[int]) -> Group:
     """Some of a group's ranks as a group that torch need not know of. It retires with `parent`."""
-    store = PrefixStore(f"symm/part-{ranks[0]}", torch_group.get_group_store())
+    store = PrefixStore("symm/part", torch_group.get_group_store())
     part = Group(
         f"{parent.name}, {name_ranks(sum(1 << rank for rank in ranks))}",
         ranks.index(parent.rank),
-        len(ranks),
+        [parent.members[rank] for rank in ranks],
         store,
     )
     parent.parts.append(part)
     with _lock:
         _every_group.add(part)
     return part
+
+
+def _torch_knows(name: str, torch_group: dist.ProcessGroup | None) -> bool:
+    try:
+        return _resolve_process_group(name) is torch_group  # type: ignore[arg-type]
+    except RuntimeError:
+        return False
+
+
+def standing_groups() -> list[Group]:
+    """The groups that are not destroyed. A variable or a traceback can keep one that is from retiring."""
+    found = []
+    for group, reference in list(_groups.values()):
+        if not group.listed or _torch_knows(group.name, reference()):
+            found += [group, *group.parts]
+    return found
 
 
 def all_groups() -> list[Group]:
@@ -90,6 +115,7 @@ def _after_fork() -> None:
     global _groups, _every_group, _lock
     for group in _every_group:
         group.abandon()
+    _inherited.update(dist.distributed_c10d._world.pg_map)
     _groups, _every_group, _lock = {}, weakref.WeakSet(), threading.Lock()
 
 

@@ -1,6 +1,8 @@
 """Steps through the process group's store, for ranks that share no memory. See native/steps.c."""
 
+import os
 import time
+import zlib
 from collections.abc import Callable
 
 from torch._C._distributed_c10d import PrefixStore, Store
@@ -10,12 +12,14 @@ _ABORTED = b"aborted:"
 
 
 class StoreSteps:
-    def __init__(self, store: Store, rank: int, size: int) -> None:
+    def __init__(self, store: Store, rank: int, members: list[int]) -> None:
         self._rank = rank
-        self._size = size
-        # A group that is destroyed and made again has the same name, and a launcher's store keeps its keys.
-        incarnation = store.add(f"symm/incarnations/{rank}", 1)
-        self.store = PrefixStore(f"symm/{incarnation}", store)
+        self._size = len(members)
+        # A launcher's store keeps its keys, and a group that is made again has the same name. So each life of
+        # each membership gets keys of its own, as does each restart: a rank may have died before it counted.
+        restart = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        family = f"symm/{restart}/{zlib.crc32(repr(members).encode()):x}"
+        self.store = PrefixStore(f"{family}/{store.add(f'{family}/lives/{rank}', 1)}", store)
         self._step = self._last_committed = 0
 
     def exchange(

@@ -78,6 +78,7 @@ def map_segments(round: Round, link: Link, own: list[Segment], undo: Undo) -> Ma
         if not link.fabric:
             round.refuse(failure)
         link.fabric = False
+        undo.add(setattr, link, "fabric", True)  # Only a round that commits may change the link.
         link.pool.device.features.fall_back("fabric", failure)
 
 
@@ -132,6 +133,7 @@ def make_multicast(round: Round, link: Link, region: Region, size: int, undo: Un
     if failure is None:
         return multicast
     link.multicast = False
+    undo.add(setattr, link, "multicast", True)  # Only a round that commits may change the link.
     multicast.undo.run()
     group.wires.drain()
     gpu.features.fall_back("multicast", failure)

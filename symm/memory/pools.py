@@ -36,7 +36,8 @@ def set_backend(name: str) -> None:
     with _lock:
         if any(index != _HOST and pool.backend.name != name for index, pool in _pools.items()):
             raise SymmError(
-                f"the GPU backend is already {_gpu_backend()}. Call set_backend before symm.empty."
+                f"the GPU backend is already {_gpu_backend()}. Call set_backend before any other use "
+                "of the GPU, symm.capabilities included."
             )
         _chosen = name
 

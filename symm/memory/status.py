@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from symm.errors import SymmError
-from symm.group import all_groups
+from symm.group import all_groups, standing_groups
 from symm.memory import pools
 
 
@@ -41,9 +41,8 @@ def synchronize() -> None:
     """
     for pool in pools.existing():
         pool.device.synchronize()
-    for group in all_groups():
-        if not group.retired:
-            group.check()
+    for group in standing_groups():
+        group.check()
 
 
 def memory_stats(device: pools.DeviceLike = None) -> dict[str, int]:

@@ -73,6 +73,7 @@ typedef struct {
     bool remote;    /* the peers do not share this block, so `told_dead` stands in for their locks */
     _Atomic uint64_t told_dead;
     unsigned parity;
+    uint64_t collected; /* the latest step that this rank has seen commit */
     atomic_flag reported;
 
     KernelStatus *status; /* set while the watchdog runs */

@@ -67,6 +67,15 @@ static PyObject *unmap(PyObject *Py_UNUSED(module), PyObject *args) {
     return munmap(POINTER(address), size) ? PyErr_SetFromErrno(PyExc_OSError) : Py_NewRef(Py_None);
 }
 
+static PyObject *discard(PyObject *Py_UNUSED(module), PyObject *args) {
+    unsigned long long address, size;
+    if (!PyArg_ParseTuple(args, "KK", &address, &size))
+        return NULL;
+    madvise(POINTER(address), size,
+            MADV_REMOVE); /* Where that is not supported, the last unmapping does it. */
+    Py_RETURN_NONE;
+}
+
 /* A peer that reads one of these words also sees everything that this thread wrote before. */
 static PyObject *fill32(PyObject *Py_UNUSED(module), PyObject *args) {
     unsigned long long address, count;
@@ -81,9 +90,7 @@ static PyObject *fill32(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 PyMethodDef memory_functions[] = {
-    {"dlpack", dlpack, METH_VARARGS, NULL},
-    {"map_shared", map_shared, METH_VARARGS, NULL},
-    {"unmap", unmap, METH_VARARGS, NULL},
-    {"fill32", fill32, METH_VARARGS, NULL},
-    {0},
+    {"dlpack", dlpack, METH_VARARGS, NULL}, {"map_shared", map_shared, METH_VARARGS, NULL},
+    {"unmap", unmap, METH_VARARGS, NULL},   {"discard", discard, METH_VARARGS, NULL},
+    {"fill32", fill32, METH_VARARGS, NULL}, {0},
 };

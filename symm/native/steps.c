@@ -44,6 +44,7 @@ PyObject *control_collect(Control *self, PyObject *Py_UNUSED(args)) {
         if (!bytes || PyList_SetItem(payloads, rank, bytes))
             Py_CLEAR(payloads);
     }
+    self->collected = atomic_load(&self->shared->seats[self->rank].posts[self->parity].step);
     self->parity ^= 1;
     return payloads;
 }
@@ -81,6 +82,9 @@ PyObject *control_abort(Control *self, PyObject *args) {
     const char *text;
     if (!PyArg_ParseTuple(args, "Ks", &step, &text))
         return NULL;
+    /* Python raises a pending interrupt as `exchange` returns, when we have already changed sides. */
+    if (step == self->collected)
+        Py_RETURN_FALSE;
     Veto *veto = veto_of(self, self->rank, step);
     atomic_store(&veto->step, 0);
     snprintf(veto->text, TEXT_SIZE, "%s", text);

@@ -54,13 +54,12 @@ def test_an_expired_wait_breaks_its_group_and_nothing_else(rank, device, wait):
         symm.synchronize,
         handle.barrier,
         lambda: handle.get_buffer(0, (1,), torch.int8),
-        lambda: symm.rendezvous(tensor, group),  # noqa: F821
-        lambda: joined(rank, device, group=group),  # noqa: F821
+        lambda: symm.rendezvous(tensor, group),
+        lambda: joined(rank, device, group=group),
     ):
         with pytest.raises(symm.BrokenGroupError, match="rank 0 timed out"):
             later_call()
     dist.destroy_process_group(group)
-    del group
     assert_peers_hold(joined(rank, device)[1])
 
 
@@ -102,7 +101,7 @@ def test_a_dead_peer_is_named_though_its_child_keeps_its_sockets_open(rank, devi
             libc._exit(0)
         os.kill(os.getpid(), signal.SIGKILL)
     with pytest.raises(symm.BrokenGroupError, match="rank 1 died"):
-        joined(rank, device) if wait == "rendezvous" else finish(wait, handle, 10_000)
+        joined(rank, device) if wait == "rendezvous" else finish(wait, handle)
 
 
 def wires(group):

@@ -32,7 +32,7 @@ each_fallback = pytest.mark.parametrize(
 
 
 @each_fallback
-@pytest.mark.symm(ranks=2, driver="560", env=QUIET)
+@pytest.mark.symm(ranks=2, driver="580", env=QUIET)
 def test_a_fallback_warns_once_and_is_listed(rank, feature, reason):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

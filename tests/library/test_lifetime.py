@@ -13,6 +13,7 @@ from support import assert_peers_hold, both_backends, joined, release_everything
 
 import symm
 from symm import shim
+from symm.backends import host
 from symm.group import resolve
 
 
@@ -150,3 +151,13 @@ def test_importing_symm_loads_neither_torch_nor_cuda():
         "assert 'torch' not in sys.modules and 'libcuda' not in open('/proc/self/maps').read()"
     )
     subprocess.run([sys.executable, "-P", "-c", program], check=True)
+
+
+@pytest.mark.host
+def test_a_cgroups_room_counts_what_it_already_uses(tmp_path, monkeypatch):
+    files = {"max": "1000", "current": "700", "stat": "anon 500\nactive_file 30\ninactive_file 20\n"}
+    for name, text in files.items():
+        (tmp_path / f"memory.{name}").write_text(text)
+    monkeypatch.setattr(host, "_CGROUP", tmp_path)
+    with pytest.raises(symm.OutOfMemoryError, match="has 350 bytes available"):
+        host.HostBackend().allocate(4096)

@@ -70,6 +70,17 @@ def test_one_ranks_failure_gives_unicast_everywhere(rank, call):
     assert not any("multicast" in kind for kind in held()[0])
 
 
+@pytest.mark.symm(
+    fail=["cuMulticastBindMem=ILLEGAL_STATE,rank=1,nth=2"], env={"SYMM_STRICT": "1", "SYMM_DISABLE": "fabric"}
+)
+def test_a_fallback_that_strict_refused_is_not_kept(rank):
+    live = [joined(rank, "cuda", 0, 1 << 20)]
+    with pytest.raises(symm.RendezvousError, match="SYMM_STRICT forbids"):
+        joined(rank, "cuda", 1)
+    live.append(joined(rank, "cuda", 1))
+    assert has_multicast(rank, live[1][1], 1)
+
+
 @pytest.mark.filterwarnings("error:symm could not release")
 def test_multicast_memory_returns_to_the_baseline(rank):
     def cycle():
