@@ -61,6 +61,8 @@ def merged(item: pytest.Item) -> dict[str, Any]:
                     raise TypeError(f"the symm mark's {key} is a list; did you mean [{value!r}]?")
                 value = list(dict.fromkeys([*value, *settings.get(key, ())]))
             elif key in ("env", "settings"):
+                if not isinstance(value, Mapping):
+                    raise TypeError(f"the symm mark's {key} is a dict, as in {{NAME: VALUE}}; got {value!r}")
                 value = {**settings.get(key, {}), **value}
             settings[key] = value
     return {"ranks": 2} | settings

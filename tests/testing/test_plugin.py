@@ -60,6 +60,10 @@ def test_warning():
 def test_misspelt():
     pass
 
+@pytest.mark.symm(settings=["memory=1GiB"])
+def test_settings_as_options():
+    pass
+
 @pytest.mark.symm(hide=["cuMemCreate"])
 def test_contradiction():
     pass
@@ -129,6 +133,7 @@ def sample(tmp_path_factory):
         ("marked_xfail", r"^skipped pytest.xfail.*marked"),
         ("warning", r"^failure.*raised UserWarning: careful"),
         ("misspelt", r"^failure.*no keyword 'rank'. Did you mean 'ranks'\?"),
+        ("settings_as_options", r"^failure.*settings is a dict.*memory=1GiB"),
         ("contradiction", r"^failure.*shim=False, so hide would do nothing"),
         ("unpicklable", r"^failure.*'capsys' \(CaptureFixture\) does not pickle"),
         ("async", r"^failure.*async"),
