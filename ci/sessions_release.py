@@ -27,8 +27,10 @@ for module in symm, symm._native:
 
 def _output(*command: str | Path) -> str:
     """Empty if the command fails."""
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    return "" if done.returncode else done.stdout.strip()
+    try:
+        return subprocess.check_output(command, stderr=subprocess.DEVNULL, text=True).strip()
+    except (OSError, subprocess.CalledProcessError):
+        return ""
 
 
 def _find_python(session: nox.Session, version: str) -> str:
@@ -92,4 +94,4 @@ def release(session: nox.Session) -> None:
             for way, source in sources.items():
                 _check(session, python, torch, source, folder := Path(scratch, f"{version}-{way}"))
                 shutil.rmtree(folder)
-                session.log(f"Python {version}, from the {way}: passed")
+                session.log(f"Python {version}, {way}: passed")
