@@ -5,11 +5,14 @@ from symm.dropin import dynamo
 from symm.dropin.install import install
 from symm.memory.allocation import empty, is_symm_mem_tensor, record_stream
 from symm.memory.handle import SymmetricMemory
+from symm.memory.history import record_memory_history
 from symm.memory.pads import get_signal_pad_size, set_signal_pad_size
 from symm.memory.persistent import empty_strided_p2p
 from symm.memory.pools import get_backend, set_backend
 from symm.memory.rendezvous import rendezvous
+from symm.memory.snapshot import memory_snapshot
 from symm.memory.status import Capabilities, capabilities, empty_cache, memory_stats, synchronize
+from symm.memory.torch_pool import get_mem_pool, get_mempool_allocator
 from symm.ops.collectives import all_gather, all_reduce, all_to_all, broadcast, reduce_scatter
 from symm.ops.module import (
     all_to_all_nd,
@@ -40,6 +43,8 @@ __all__ = [
     "enable_symm_mem_for_group",
     "get",
     "get_backend",
+    "get_mem_pool",
+    "get_mempool_allocator",
     "get_signal_pad_size",
     "get_symm_mem_workspace",
     "install",
@@ -47,8 +52,10 @@ __all__ = [
     "is_symm_mem_enabled_for_group",
     "is_symm_mem_tensor",
     "make_contiguous_for_perm",
+    "memory_snapshot",
     "memory_stats",
     "put_signal",
+    "record_memory_history",
     "record_stream",
     "reduce_scatter",
     "reduce_scatter_offset",

@@ -9,7 +9,7 @@ from symm.backends.gpu import Gpu
 from symm.driver import abi
 from symm.errors import DriverError, OutOfMemoryError, SymmError
 
-_IPC_FUNCTIONS = "cuMemAlloc", "cuMemFree", "cuIpcGetMemHandle", "cuIpcOpenMemHandle", "cuIpcCloseMemHandle"
+IPC_FUNCTIONS = "cuMemAlloc", "cuMemFree", "cuIpcGetMemHandle", "cuIpcOpenMemHandle", "cuIpcCloseMemHandle"
 # Smaller allocations share a page, all of which an IPC handle would expose.
 _IPC_GRANULARITY = 2 * MIB
 
@@ -45,7 +45,7 @@ class CudaBackend(Backend):
                 if error.code == abi.CUDA_ERROR_OUT_OF_MEMORY:
                     raise
                 gpu.features.turn_off(feature, str(error))
-        if missing := gpu.driver.missing(*_IPC_FUNCTIONS):
+        if missing := gpu.driver.missing(*IPC_FUNCTIONS):
             raise DriverError(
                 f"{gpu.name} has no way to share memory: {gpu.features.reasons['vmm']}, and the driver "
                 f"has no {', '.join(missing)}. Install a complete NVIDIA driver, 525 or newer."

@@ -39,14 +39,14 @@ class Gpu(Device):
         with Undo() as undo:
             driver.cuDevicePrimaryCtxRetain(byref(context := c_void_p()), self.handle)
             undo.add(driver.cuDevicePrimaryCtxRelease, self.handle)
-            self._context = context.value or 0
+            self.context = context.value or 0
             with self.current():
                 # Streams of one priority share hardware queues, where ours could sit behind a program's wait.
                 driver.cuCtxGetStreamPriorityRange(byref(c_int()), byref(highest := c_int()))
                 self._private = c_void_p()
                 driver.cuStreamCreateWithPriority(byref(self._private), abi.CU_STREAM_NON_BLOCKING, highest)
         hot = "cuCtxGetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent", "cuStreamBatchMemOp", "cuLaunchKernel"
-        self.native = _native.Gpu(self._context, *map(driver.address, hot))
+        self.native = _native.Gpu(self.context, *map(driver.address, hot))
 
     @abstractmethod
     def launch(
@@ -69,8 +69,8 @@ class Gpu(Device):
         """Make our context current, and keep our calls from invalidating a capture on another stream."""
         driver = self.driver
         driver.cuCtxGetCurrent(byref(before := c_void_p()))
-        if pushed := before.value != self._context:
-            driver.cuCtxPushCurrent(self._context)
+        if pushed := before.value != self.context:
+            driver.cuCtxPushCurrent(self.context)
         exchange = driver.unchecked("cuThreadExchangeStreamCaptureMode")
         relaxed = not exchange(byref(mode := c_int(abi.CU_STREAM_CAPTURE_MODE_RELAXED)))
         try:

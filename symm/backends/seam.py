@@ -96,5 +96,13 @@ def open_gpu(index: int) -> Gpu:
     return (_SimulatedGpu if driver.simulated else _RealGpu)(driver, index)
 
 
+def require_torch(gpu: Gpu, what: str) -> None:
+    if isinstance(gpu, _SimulatedGpu):
+        raise SymmError(
+            f"{what} needs a real GPU, since torch's CUDA allocator cannot start over a simulated driver. "
+            "Use symm.empty, and pass the tensor to the operation as `out=`."
+        )
+
+
 os.register_at_fork(after_in_child=index_finder.cache_clear)
 os.register_at_fork(after_in_child=open_gpu.cache_clear)

@@ -27,24 +27,28 @@ def _location(gpu: Gpu) -> abi.CUmemLocation:
     return abi.CUmemLocation(abi.CU_MEM_LOCATION_TYPE_DEVICE, gpu.handle)
 
 
-def _properties(gpu: Gpu, handle_types: int) -> abi.CUmemAllocationProp:
+def properties(gpu: Gpu, handle_types: int) -> abi.CUmemAllocationProp:
     return abi.CUmemAllocationProp(abi.CU_MEM_ALLOCATION_TYPE_PINNED, handle_types, _location(gpu))
 
 
+def access(gpu: Gpu) -> abi.CUmemAccessDesc:
+    return abi.CUmemAccessDesc(_location(gpu), abi.CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+
+
 def granularity(gpu: Gpu) -> int:
-    properties, size = _properties(gpu, DESCRIPTOR), c_size_t()
+    wanted, size = properties(gpu, DESCRIPTOR), c_size_t()
     with gpu.current():
         gpu.driver.cuMemGetAllocationGranularity(
-            byref(size), byref(properties), abi.CU_MEM_ALLOC_GRANULARITY_RECOMMENDED
+            byref(size), byref(wanted), abi.CU_MEM_ALLOC_GRANULARITY_RECOMMENDED
         )
     return size.value
 
 
 def create(gpu: Gpu, size: int, *, fabric: bool) -> Region:
     """With `fabric`, the memory can be exported either way, since a group may have to fall back."""
-    properties = _properties(gpu, DESCRIPTOR | FABRIC if fabric else DESCRIPTOR)
+    wanted = properties(gpu, DESCRIPTOR | FABRIC if fabric else DESCRIPTOR)
     with gpu.current(), gpu.undo() as undo:
-        gpu.driver.cuMemCreate(byref(handle := c_uint64()), size, byref(properties), 0)
+        gpu.driver.cuMemCreate(byref(handle := c_uint64()), size, byref(wanted), 0)
         undo.add(gpu.driver.cuMemRelease, handle)
         address = map_handle(gpu, handle.value, size, undo)
     return Region(address, size, undo, "fabric" if fabric else "vmm", handle.value)
@@ -52,13 +56,12 @@ def create(gpu: Gpu, size: int, *, fabric: bool) -> Region:
 
 def map_handle(gpu: Gpu, handle: int, size: int, undo: Undo) -> int:
     driver = gpu.driver
-    access = abi.CUmemAccessDesc(_location(gpu), abi.CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
     with gpu.current():
         driver.cuMemAddressReserve(byref(address := c_uint64()), size, 0, 0, 0)
         undo.add(driver.cuMemAddressFree, address, size)
         driver.cuMemMap(address, size, 0, handle, 0)
         undo.add(driver.cuMemUnmap, address, size)
-        driver.cuMemSetAccess(address, size, byref(access), 1)
+        driver.cuMemSetAccess(address, size, byref(access(gpu)), 1)
     return address.value
 
 

@@ -84,10 +84,10 @@ class HeapPool(Pool):
                 with self.lock:
                     self._places[_key(*place)] = *place, size
                     self._cuts += 1
-                    self._blocks += 1
                     self._block_bytes += size
-                block = Block(self, *place, size)
-                block.nbytes, block.streams = nbytes, frozenset([stream])
+                    self._blocks.add(block := Block(self, *place, size))
+                    block.nbytes, block.streams = nbytes, frozenset([stream])
+                    self._record(block)
                 return Lease(self._quarantine.drops, block)
         raise self._out_of_memory(size, place)
 
@@ -174,7 +174,7 @@ class HeapPool(Pool):
     def _pad_bytes_wanted(self) -> int:
         """Enough for every tensor, the new one included, to join one more group, and some to spare."""
         span = span_of(get_signal_pad_size())
-        tensors = self._blocks - self._quarantine.totals()[0] + 1
+        tensors = len(self._blocks) - self._quarantine.totals()[0] + 1
         return max(tensors + _SPARE_PAD_BYTES // span - self.pads.in_stock(span), 0) * span
 
     def _take(self, size: int) -> tuple[Segment, int] | None:
@@ -195,6 +195,7 @@ class HeapPool(Pool):
             return f"a segment of {size} bytes failed: {region}"
         with self.lock:
             arena.add(segment := Segment(region.handle, region), taken=taken)
+            self._grew(segment)
         return segment, 0
 
     def _trim(self, round: Round) -> None:
@@ -205,13 +206,13 @@ class HeapPool(Pool):
             # They leave the pool first: a call that is given up may yet finish.
             with self.lock:
                 self._arena.remove_unused()
-            self.sharing.retire(unused)
+                self.sharing.retire(unused)
             self._calls.free(round, [segment.region for segment in unused])
 
     def _reclaim(self, blocks: list[Block], timeout: float) -> None:
         for block in self._quarantine.release(blocks, timeout, self.sharing.sweep) if blocks else ():
             self._unreported.append(_key(block.segment, block.offset))
-            self._blocks -= 1
+            self._blocks.remove(block)
             self._block_bytes -= block.size
 
     def _cut(self, arena: Arena, size: int) -> tuple[Segment, int]:

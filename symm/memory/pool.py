@@ -7,6 +7,7 @@ from collections import defaultdict
 from symm._native import Lease
 from symm.backends.base import MIB, Backend, round_up
 from symm.errors import OutOfMemoryError, SymmError
+from symm.memory import history
 from symm.memory.arena import Arena, Segment
 from symm.memory.blocks import Block
 from symm.memory.pads import Pads
@@ -30,20 +31,23 @@ def captured_allocation() -> SymmError:
 
 
 class Pool:
+    traced = True  # in snapshots
+
     def __init__(self, backend: Backend) -> None:
         self.id = next(_ids)
         self.backend = backend
         self.device = backend.device
         self.lock = threading.RLock()
         self.pads = Pads(self.device, self._cut)
-        self.sharing = Sharing()
+        self.sharing = Sharing(self._released)
         self.captured: set[Lease] = set()
         self.inherited = False
         self._pooled = settings().pooled
         self._arena = Arena()
         self._quarantine = Quarantine(self.device)
         self._ready: defaultdict[int, list[Block]] = defaultdict(list)  # by size; not merged into the arena
-        self._blocks = self._block_bytes = 0  # that are cut from the arena
+        self._blocks: set[Block] = set()  # that are cut from the arena
+        self._block_bytes = 0
         self._just: dict[int, frozenset[int]] = {}  # shared by blocks, so that batching them is quick
         self._segment_ids = itertools.count()
 
@@ -62,6 +66,8 @@ class Pool:
             block.nbytes = nbytes
             block.streams = self._just.get(stream) or self._just.setdefault(stream, frozenset([stream]))
             block.idle = False
+            if history.recorder is not None:
+                self._record(block)
             return Lease(self._quarantine.drops, block)
 
     def tend(self) -> None:
@@ -83,9 +89,9 @@ class Pool:
         with self.lock:
             pending_blocks, pending_bytes = self._quarantine.totals()
             ready = [block.size for blocks in self._ready.values() for block in blocks]
-            retiring = self.sharing.retiring()
+            retiring = [segment.region.size for segment in self.sharing.retiring()]
             return {
-                "allocated_blocks": self._blocks - pending_blocks - len(ready),
+                "allocated_blocks": len(self._blocks) - pending_blocks - len(ready),
                 "allocated_bytes": self._block_bytes - pending_bytes - sum(ready),
                 "pending_blocks": pending_blocks,
                 "pending_bytes": pending_bytes,
@@ -94,6 +100,25 @@ class Pool:
                 "pad_bytes": self.pads.arena.reserved,
                 "mapped_peer_bytes": self.sharing.mapped_bytes(),
             }
+
+    def census(self) -> tuple[list[Segment], set[Block], set[Block]]:
+        """With the lock: the segments that are not for pads, the blocks in use, and the pending ones."""
+        pending = set(self._quarantine.pending())
+        used = self._blocks.difference(pending, *self._ready.values())
+        return [*self._arena.segments.values(), *self.sharing.retiring()], used, pending
+
+    def _record(self, block: Block) -> None:
+        self._quarantine.drain()  # What was dropped before must be recorded before.
+        if recorder := history.recorder:
+            recorder.allocated(block)
+
+    def _grew(self, segment: Segment) -> None:
+        if recorder := history.recorder:
+            recorder.grew(self, segment)
+
+    def _released(self, segment: Segment) -> None:
+        if recorder := history.recorder:
+            recorder.released(self, segment)
 
     def _find(self, size: int) -> Block:
         quarantine = self._quarantine
@@ -107,9 +132,9 @@ class Pool:
             # Every offset is 0, so nothing depends on which blocks have come free.
             self._reclaim(quarantine.take_all(), 0)
             segment, offset = self._grow(self._arena, size)
-        self._blocks += 1
+        self._blocks.add(block := Block(self, segment, offset, size))
         self._block_bytes += size
-        return Block(self, segment, offset, size)
+        return block
 
     def _cut(self, arena: Arena, size: int) -> tuple[Segment, int]:
         if place := arena.take(size):
@@ -152,6 +177,7 @@ class Pool:
     def _add_segment(self, arena: Arena, segment_size: int, size: int) -> tuple[Segment, int]:
         segment = Segment(next(self._segment_ids), self.backend.allocate(segment_size))
         arena.add(segment, taken=size)
+        self._grew(segment)
         return segment, 0
 
     def _out_of_memory(self, size: int, reason: str) -> OutOfMemoryError:
@@ -175,12 +201,15 @@ class Pool:
         self._ready.clear()
         for block in blocks:
             self._arena.give(block.segment, block.offset, block.size)
-            self._blocks -= 1
+            self._blocks.remove(block)
             self._block_bytes -= block.size
         return [block.segment for block in blocks]
 
     def _release_unused(self) -> None:
         self._merge_ready()
         self.pads.flush()
-        self.sharing.retire(self._arena.remove_unused() + self.pads.arena.remove_unused())
+        pad_segments = self.pads.arena.remove_unused()
+        if recorder := history.recorder:
+            recorder.emptied_pads(self, pad_segments)
+        self.sharing.retire(self._arena.remove_unused() + pad_segments)
         wait_until(self.sharing.all_released, settings().reuse_timeout)

@@ -24,6 +24,7 @@ DeviceLike = torch.device | str | int | None
 _HOST = -1
 _pools: dict[int, Pool] = {}  # by GPU index, or _HOST
 _private: dict[int, Pool] = {}  # by GPU index, where the user's backend is not CUDA
+for_torch: dict[int, Pool] = {}  # by GPU index; see torch_pool.py
 _finders: dict[Any, Callable[[], int]] = {}  # by the way that the caller spelled the device
 _chosen: str | None = None
 _lock = threading.RLock()
@@ -82,7 +83,7 @@ def device_of(device: torch.device) -> Device:
 
 
 def existing() -> list[Pool]:
-    return [*_pools.values(), *_private.values()]
+    return [*_pools.values(), *_private.values(), *for_torch.values()]
 
 
 def _gpu_backend() -> str:
@@ -136,6 +137,7 @@ def _after_fork() -> None:
             pool.backend.close_files()
     _pools.clear()
     _private.clear()
+    for_torch.clear()
     _finders.clear()
     _lock = threading.RLock()
 

@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from symm.backends.base import MIB, Device, Fence
+from symm.memory import history
 from symm.memory.blocks import Block
 
 BATCH = 64
@@ -48,6 +49,10 @@ class Quarantine:
         self.drain()
         return len(self._queue) + len(self._stalled), self._queue_bytes + self._stalled_bytes
 
+    def pending(self) -> list[Block]:
+        self.drain()
+        return [*self._queue, *self._stalled]
+
     def drain(self) -> None:
         if count := len(self.drops):
             blocks = self.drops[:count]
@@ -55,6 +60,8 @@ class Quarantine:
             self._queue += blocks
             self._unfenced += blocks
             self._queue_bytes += sum(map(_size_of, blocks))
+            if recorder := history.recorder:
+                recorder.dropped(blocks)
 
     def advance(self) -> None:
         """Fence what was dropped, and tell the peers about the blocks whose fences have passed."""
@@ -78,7 +85,7 @@ class Quarantine:
         """Give back the pads and cells of free blocks, which keep their places in the queue."""
         for block in (*self._queue, *self._stalled):
             if block.idle:
-                _is_held(block, ask=False)
+                is_held(block, ask=False)
 
     def take_due(self) -> list[Block]:
         self.drain()
@@ -117,7 +124,7 @@ class Quarantine:
             if ask:
                 meanwhile()
             waiting = [
-                each for each in waiting if not each.idle or (each.bindings and _is_held(each, ask=ask))
+                each for each in waiting if not each.idle or (each.bindings and is_held(each, ask=ask))
             ]
             return not waiting
 
@@ -131,7 +138,10 @@ class Quarantine:
             self._stalled += waiting
             self._stalled_bytes += sum(map(_size_of, waiting))
         late = set(waiting)
-        return [block for block in blocks if block not in late] if late else blocks
+        free = [block for block in blocks if block not in late] if late else blocks
+        if recorder := history.recorder:
+            recorder.freed(free)
+        return free
 
     def _fence(self) -> None:
         # A fence for each set of streams, so that one slow stream holds up only the blocks that it used.
@@ -146,7 +156,7 @@ class Quarantine:
             self._unfenced = [block for blocks in batches.values() for block in blocks]
 
 
-def _is_held(block: Block, *, ask: bool) -> bool:
+def is_held(block: Block, *, ask: bool) -> bool:
     """Closes the bindings of an idle block that every peer has left, and says whether any remain."""
     for group, binding in list(block.bindings.items()):
         if not binding.users(ask=ask):

@@ -4,6 +4,7 @@ Until the peers have unmapped it, releasing frees no memory, and for an IPC hand
 """
 
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from symm.memory.arena import Segment
@@ -15,7 +16,8 @@ if TYPE_CHECKING:
 class Sharing:
     """A pool's links. The lock is not the pool's, because unmapping can wait for the whole GPU."""
 
-    def __init__(self) -> None:
+    def __init__(self, released: Callable[[Segment], None]) -> None:
+        self._released = released
         self.lock = threading.RLock()
         self.links: list[Link] = []
         self._retiring: list[Segment] = []
@@ -37,15 +39,16 @@ class Sharing:
             for segment in list(self._retiring):
                 if all([link.forget(segment, ask=ask) for link in self.links]):  # noqa: C419  (ask them all)
                     self._retiring.remove(segment)
+                    self._released(segment)
                     segment.region.undo.run()
 
     def all_released(self, ask: bool) -> bool:
         self.sweep(ask=ask)
         return not self._retiring
 
-    def retiring(self) -> list[int]:
+    def retiring(self) -> list[Segment]:
         with self.lock:
-            return [segment.region.size for segment in self._retiring]
+            return self._retiring.copy()
 
     def mapped_bytes(self) -> int:
         with self.lock:

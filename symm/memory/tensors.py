@@ -1,5 +1,6 @@
 """Tensors over our memory. A storage carries the lease that keeps its block out of the pool."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -26,6 +27,9 @@ _DTYPES = {
     for dtype in vars(torch).values()
     if type(dtype) is torch.dtype and dtype not in _QUANTIZED
 }
+
+# torch_pool.py sets this once torch's allocator can hand out our memory.
+adopt: Callable[[torch.UntypedStorage], Lease | None] | None = None
 
 
 def itemsize(dtype: Any) -> int:
@@ -61,7 +65,7 @@ def own_lease(tensor: torch.Tensor) -> Lease | None:
     storage = storage_of(tensor)
     lease: Lease | None = getattr(storage, "_symm_lease", None)
     if storage is None or lease is None:
-        return None
+        return None if storage is None or adopt is None else adopt(storage)
     # `share_memory_` moves a storage's bytes elsewhere and leaves its attributes.
     return lease if 0 <= storage.data_ptr() - lease.block.address <= lease.block.nbytes else None
 
