@@ -1,4 +1,4 @@
-"""Tells Dynamo which of our functions it may trace, without importing it or adding to an eager call's cost."""
+"""Tells Dynamo which of our functions it may trace, without importing it or slowing an eager call."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from symm.dropin import views
 from symm.dropin.tracing import ADVICE
 from symm.ops.registration import skip_frames
 
@@ -78,6 +79,7 @@ _PLAIN_TORCH = ("make_contiguous_for_perm", "restride_")
 
 
 def prepare(api: Mapping[str, Any]) -> None:
+    views.refuse_in_graphs()
     for name, value in api.items():
         if inspect.isfunction(value) and not name.startswith(_PLAIN_TORCH):
             if name in _TRACED_AS:

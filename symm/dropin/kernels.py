@@ -40,7 +40,8 @@ def redirect(library: Any, name: str, schema: torch.FunctionSchema) -> None:
 
 
 NEEDS_TORCHS_HANDLE = (
-    "It needs torch's own C++ handle. Use the handle's methods, or the module's get, put_signal and wait_signal."
+    "It needs torch's own C++ handle. "
+    "Use the handle's methods, or the module's get, put_signal and wait_signal."
 )
 
 
@@ -83,7 +84,7 @@ def _older_gather(function: Function) -> Function:
 def _older_scatter(function: Function) -> Function:
     def call(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, *rest: Any) -> Any:
         # The dispatcher leaves out the last arguments where they have their defaults.
-        bias, result_scale, dtype, fast = *rest[5:], *(None, None, None, False)[len(rest) - 5 :]
+        bias, result_scale, dtype, fast = rest[5:] + (None, None, None, False)[len(rest) - 5 :]
         scales = a_scale, *_ROW_WISE, b_scale, *_ROW_WISE
         return function(a, b, *scales, *rest[:5], bias, dtype, fast, result_scale)
 

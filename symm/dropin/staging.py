@@ -1,7 +1,7 @@
 """`symm::_collective`: any collective as a pure function of ordinary tensors, which is what a graph runs.
 
-A compiler keeps a tensor's values but not its place: after `b.copy_(x)`, an op on `b` may be handed `x`. Ranks
-with different graphs may differ in this, so the symmetric operand is staged even when it is symmetric already.
+A compiler keeps a tensor's values but not its place: after `b.copy_(x)`, an op on `b` may be handed `x`.
+Ranks with different graphs may differ in this, so the symmetric operand is staged even if it is symmetric.
 """
 
 from collections.abc import Callable

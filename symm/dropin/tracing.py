@@ -1,10 +1,10 @@
 """What an op becomes while it is traced: `symm::_collective` and plain copies, or a refusal."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch._guards import TracingContext, detect_fake_mode
+from torch._guards import TracingContext
 from torch._subclasses.functional_tensor import FunctionalTensor
 
 from symm.dropin import calls, staging
@@ -20,7 +20,6 @@ def rewrite(op: Op, *args: Any, **keywords: Any) -> Any:
         return _one_shot_copy(*args)
     if op.function not in staging.ROLES:
         return _one_sided(op, args)
-    _refuse_hidden_sharing(op)
     values = torch.ops.symm._collective(*calls.pack(op, args, keywords))
     written = calls.written(op, args)
     for target, value in zip(written, values, strict=False):
@@ -50,24 +49,14 @@ def _one_sided(op: Op, args: tuple[Any, ...]) -> Any:
     if any(isinstance(each, FunctionalTensor) for each in args):
         raise SymmError(reason)
     if TracingContext.try_get() is not None:
-        from torch._dynamo.exc import Unsupported
-
-        raise Unsupported(reason)  # Dynamo ends the graph here if it may.
+        end_graph(reason)
     if staging.makes_tensors(op):
         return fakes.FAKES[op.function](*args)
     return None if op.returned is None else args[op.returned]
 
 
-def _refuse_hidden_sharing(op: Op) -> None:
-    """In eager code a collective is also a barrier. A graph moves its inputs' reads and writes across it."""
-    if (mode := detect_fake_mode()) is None:
-        return
-    # The real storages behind the graph's inputs.
-    storages = list(mode.fake_tensor_converter.meta_converter.describer.lookup_storage.keys())
-    own = [id(each._symm_lease) for each in storages if hasattr(each, "_symm_lease")]
-    if len(set(own)) < len(own) or any(hasattr(each, "_symm_view_lease") for each in storages):
-        raise SymmError(
-            f"{op.name} cannot share a compiled graph with a view from get_buffer, get_remote_tensor or "
-            "get_signal_pad: the compiler would move the view's reads and writes across it. "
-            "Use the view outside the compiled function."
-        )
+def end_graph(reason: str) -> NoReturn:
+    """Dynamo runs the step eagerly if it may, and otherwise reports the reason."""
+    from torch._dynamo.exc import Unsupported
+
+    raise Unsupported(reason)

@@ -77,7 +77,8 @@ def _matmul_reduce_scatter(a: Tensor, b: Tensor, reduce_op: str, dim: int, group
 
 
 def _scaled_matmul_reduce_scatter(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
-    dim, _, group_name, shape, _, dtype = (*rest[7:], None, None)[:6]
+    dim, _, group_name, shape = rest[7:11]
+    dtype = rest[12] if len(rest) > 12 else None
     return _scattered(a, resized(shape or a.shape, -1, b.shape[1]), dim, group_name, dtype)
 
 

@@ -1,0 +1,35 @@
+"""Keeps the views that a handle gives out of compiled graphs.
+
+A graph that writes part of an input writes all of it back, over what other ranks have put there meanwhile.
+It also takes two views of the same memory for separate tensors, and moves their reads across collectives.
+"""
+
+import functools
+from typing import Any
+
+from torch import UntypedStorage
+from torch._guards import TracingContext
+from torch._subclasses.meta_utils import MetaTensorDescriber
+
+from symm.dropin.tracing import ADVICE, end_graph
+
+
+def refuse_in_graphs() -> None:
+    """Torch has no hook on a graph's inputs, but it describes the storage of each in order to fake it."""
+    describe = MetaTensorDescriber.describe_storage
+
+    @functools.wraps(describe)
+    def checked(self: Any, storage: UntypedStorage, *args: Any, **keywords: Any) -> Any:
+        if _is_view(storage) and TracingContext.try_get() is not None:
+            end_graph(f"using a view of a rank's buffer or pad cannot be part of a compiled graph. {ADVICE}")
+        return describe(self, storage, *args, **keywords)
+
+    MetaTensorDescriber.describe_storage = checked  # type: ignore[method-assign,assignment]
+
+
+def _is_view(storage: UntypedStorage) -> bool:
+    marks = vars(storage)
+    if (lease := marks.get("_symm_lease")) is None:
+        return "_symm_view_lease" in marks
+    # A view of this rank's own buffer: the memory has met a group, but through another storage.
+    return bool(lease.block.bindings) and "_symm_handles" not in marks

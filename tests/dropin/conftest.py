@@ -1,0 +1,19 @@
+import pytest
+import torch
+
+pytest.register_assert_rewrite("samples")
+
+
+def pytest_itemcollected(item):
+    item.add_marker(pytest.mark.filterwarnings("ignore::symm.FallbackWarning"))
+
+
+@pytest.fixture(autouse=True)
+def _compiler_preloaded(request):
+    """Importing torch's compiler takes seconds, so do it once, before the ranks are forked."""
+    preload = request.config.getini("symm_preload")
+    before = preload.copy()
+    if not torch.cuda.is_available():  # The import starts CUDA, which then fails in a forked child.
+        preload += ["torch._dynamo", "torch._inductor.compile_fx", "torch.distributed._symmetric_memory"]
+    yield
+    preload[:] = before

@@ -1,0 +1,45 @@
+"""The examples, under torchrun. Each checks its own results, and prints digests of them."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def torchrun(example, *options, ranks=2, gpu=False):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "PYTHONSAFEPATH": ""}
+    env |= {"TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES": "1"} if gpu else {"CUDA_VISIBLE_DEVICES": ""}
+    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    command = [*launcher, "--master-addr=127.0.0.1", f"--master-port={port}", EXAMPLES / example, *options]
+    with subprocess.Popen(command, env=env, text=True, stdout=subprocess.PIPE) as process:
+        try:
+            output, _ = process.communicate(timeout=240)
+        finally:
+            process.terminate()  # Unlike a kill, it lets torchrun end the ranks.
+    assert process.returncode == 0
+    return [line for line in output.splitlines() if f"correct on {ranks} ranks" in line]
+
+
+@pytest.mark.host
+@pytest.mark.parametrize(
+    ("command", "ranks", "lines"),
+    [("ring.py", 3, 1), ("experts.py", 2, 1), ("tensor_parallel_mlp.py --compile=aot_eager", 2, 4)],
+)
+def test_on_the_cpu(command, ranks, lines):
+    assert len(torchrun(*command.split(), ranks=ranks)) == lines
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "command", ["ring.py", "experts.py", "tensor_parallel_mlp.py --compile=inductor", "triton_all_reduce.py"]
+)
+def test_a_gpu_gives_the_same_results_with_and_without_install(command):
+    assert (ours := torchrun(*command.split(), gpu=True))
+    assert ours == torchrun(*command.split(), "--torch", gpu=True)
