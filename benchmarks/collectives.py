@@ -6,8 +6,8 @@
 
 Ranks spread over the GPUs that there are. Ranks on one GPU say nothing about NVLink.
 
-The floor is the time to move the fewest bytes at the rate of a large copy, measured in the same run. An
-all-reduce of n bytes must read and write n bytes for each rank that shares the memory system.
+An all-reduce of n bytes must read and write n bytes for each rank. Its floor is the time that all ranks take
+to do just that, measured in the same run: in place on the host, and at the rate of a large copy on a GPU.
 """
 
 import argparse
@@ -80,7 +80,7 @@ def host() -> None:
                 "MPICH in place": partial(world.Allreduce, MPI.IN_PLACE, result),
                 "gloo": partial(dist.all_reduce, plain),
             }
-            floor = race({"copy": partial(torch.empty_like(plain).copy_, plain)}, calls)["copy"]
+            floor = race({"pass": plain.neg_}, calls)["pass"]
             lines.append(row(f"fp32 {size_name(nbytes)}", times := race(contenders, calls), target, floor))
             del times["symm"]
             times |= race({"symm": partial(symm.all_reduce, plain, group)}, calls)
