@@ -18,7 +18,7 @@ from symm._native import Lease
 from symm.backends.base import MIB, round_up
 from symm.backends.nvshmem import NvshmemBackend
 from symm.errors import SymmError
-from symm.group import Round, resolve
+from symm.group import Round, name_ranks, resolve
 from symm.memory.agreement import refuse_mixed_calls, refuse_sizes
 from symm.memory.arena import Arena, Segment
 from symm.memory.blocks import Block
@@ -28,9 +28,9 @@ from symm.memory.pool import ALIGNMENT, LARGEST_REQUEST, Pool, captured_allocati
 from symm.memory.quarantine import wait_until
 from symm.settings import settings
 
-# The tag, the heap's name, blocks cut so far, the tensor's size, pad bytes wanted, wants a trim, has more.
-# Its odd length tells it from a rendezvous's offer. Reports follow it.
-_REQUEST = struct.Struct("<5s4Q??")
+# The tag, the heap's name, blocks cut so far, the tensor's size, pad bytes wanted, wants a trim, has more,
+# pools its tensors. Its odd length tells it from a rendezvous's offer. Reports follow it.
+_REQUEST = struct.Struct("<5s4Q???x")
 _TAG = b"empty"
 _REPORTS_IN_A_STEP = 240
 _MOST_STEPS = 48  # for each of a round's three bouts of reporting; a round has 256
@@ -142,13 +142,19 @@ class HeapPool(Pool):
             with self.lock:
                 keys = self._unreported[:_REPORTS_IN_A_STEP]
                 wishes = self._pad_bytes_wanted(), self._wants_trim, len(keys) < len(self._unreported)
-            request = _REQUEST.pack(_TAG, self._calls.name, self._cuts, nbytes, *wishes)
+            request = _REQUEST.pack(_TAG, self._calls.name, self._cuts, nbytes, *wishes, self._pooled)
             payloads = round.exchange(request + array("Q", keys).tobytes())
             if not all(len(each) % 2 and each.startswith(_TAG) for each in payloads):
                 refuse_mixed_calls(round)
-            _, names, cuts, sizes, pad_bytes, trims, more = zip(
+            _, names, cuts, sizes, pad_bytes, trims, more, pooled = zip(
                 *map(_REQUEST.unpack_from, payloads), strict=True
             )
+            if len(set(pooled)) > 1:
+                unpooled = name_ranks(sum(1 << rank for rank, on in enumerate(pooled) if not on))
+                round.refuse(
+                    f"TORCH_SYMMMEM_IMPLICIT_POOL=0 is set on {unpooled} only. On the NVSHMEM backend the "
+                    "ranks share one heap layout, so set it on every rank or on none."
+                )
             if len({*zip(names, cuts, strict=True)}) > 1 or self._calls.size not in (0, round.group.size):
                 round.refuse(
                     "the world's ranks are not those that started NVSHMEM together, or are out of step since "

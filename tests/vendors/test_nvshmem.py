@@ -255,3 +255,22 @@ def test_an_nvshmem_that_is_already_running_is_used(rank):
         nvshmem.call("nvshmemx_hostlib_init_attr", nvshmem_api.INIT_WITH_UNIQUEID, byref(attributes))
     assert_peers_hold(joined(rank, "cuda")[1])
     assert nvshmem.unchecked("nvshmem_my_pe") == pe
+
+
+@pytest.mark.symm(real=False)
+def test_ranks_that_differ_on_the_pool_are_refused(rank):
+    os.environ["TORCH_SYMMMEM_IMPLICIT_POOL"] = str(rank)
+    settings.cache_clear()
+    for _ in range(2):
+        with pytest.raises(symm.RendezvousError, match="IMPLICIT_POOL=0 is set on rank 0 only"):
+            empty(1)
+    assert calls("nvshmem_malloc") == 0
+
+
+@pytest.mark.symm(ranks=3, settings={"rank.2.host": "elsewhere"})
+def test_a_world_that_spans_hosts_serves_a_group_on_one(rank):
+    neighbours = dist.new_group([0, 1])
+    tensor = symm.empty(16, dtype=torch.int64, device="cuda").copy_(pattern(rank))
+    if rank < 2:
+        assert_peers_hold(symm.rendezvous(tensor, neighbours))
+    dist.barrier()
