@@ -1,7 +1,7 @@
 """Run these through `ci/nox`. docs/testing.md and docs/matrix.md say what may follow `--`."""
 
+import argparse
 import importlib
-import importlib.util
 import os
 import shutil
 import subprocess
@@ -9,11 +9,13 @@ import sys
 from pathlib import Path
 
 import nox
+import nox.registry
 
 sys.path.insert(0, str(Path(__file__).parent))
 
-from ci import environment
+from ci import environment, vendors
 from ci.environment import PYTHON, tool
+from matrix import data, errors
 
 nox.options.default_venv_backend = "none"  # see ci/environment.py
 nox.options.sessions = ["lint", "types", "tests", "sanitizers"]
@@ -53,8 +55,7 @@ def types(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Every test that needs no GPU, once."""
     environment.use_default(session)
-    if importlib.util.find_spec("ci.vendors"):
-        importlib.import_module("ci.vendors").use_vendors(session)
+    vendors.use_vendors(session)
     session.run(tool("pytest"), *session.posargs)
 
 
@@ -90,5 +91,17 @@ def workflows(session: nox.Session) -> None:
     session.run(program, *session.posargs)
 
 
+def refuse_unknown_sessions() -> None:
+    """nox would not name the choices, and `git bisect run` would take its status for a bad commit."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("-s", "-e", "--session", "--sessions", nargs="*", default=[])
+    known = nox.registry.get()
+    for name in parser.parse_known_args()[0].session:
+        if name not in known:
+            print(data.unknown("session", name, known), file=sys.stderr)
+            sys.exit(errors.ABORT)
+
+
 for module in ("ci.sessions_matrix", "ci.sessions_lab", "ci.sessions_release"):
     importlib.import_module(module)  # each registers its sessions
+refuse_unknown_sessions()

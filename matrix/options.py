@@ -71,7 +71,7 @@ def parse(command: str, arguments: Sequence[str]) -> Options:
         add(f"--{name}", action="append", default=[], help=f"{text}; may be repeated")
     add("--real", action="store_true", help="use this machine's GPU; fail if there is none")
     add("--timeout", type=float, default=_TIMEOUT, metavar="SECONDS", help="until a cell counts as hung")
-    add("--jobs", type=int, metavar="N", help="cells at a time; default: one for each core, or 1 with --real")
+    add("--jobs", type=int, metavar="N", help="drivers at a time; default: one a core, or 1 with --real")
     add("--toolkit-dir", type=Path, default=data.ROOT / ".nox" / "toolkits", metavar="DIR")
     add("--output", type=Path, default=data.ROOT / "build" / command, metavar="DIR", help="for the reports")
     if not reverting:
@@ -84,9 +84,8 @@ def parse(command: str, arguments: Sequence[str]) -> Options:
         raise UsageError(f"--timeout must be a number of seconds above 0, not {given.timeout:g}.")
     if given.jobs is not None and given.jobs < 1:
         raise UsageError(f"--jobs must be 1 or more, not {given.jobs}.")
-    if given.merge and any(
-        (given.cells, given.toolkit, given.driver, given.backend, given.shard, given.real)
-    ):
+    choices = given.cells, given.toolkit, given.driver, given.backend, given.shard, given.real
+    if given.merge and any((*choices, given.hide, given.fail, given.list)):
         raise UsageError("--merge reports on the cells that the shards chose. Give it only --output.")
     if reverting and not given.cells and given.backend != [cells.HOST]:
         # The whole matrix twice is rarely what a revert needs.

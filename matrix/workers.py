@@ -16,6 +16,14 @@ from matrix.protocol import Job, Observation
 _MARGIN_SECONDS = 600
 _EXIT_SECONDS = 20
 _LONGEST_ANSWER = 1 << 26
+# A cell's ranks share a host, and the real NCCL and NVSHMEM would listen on every network.
+_LOOPBACK = {
+    "NCCL_SOCKET_IFNAME": "lo",
+    "NCCL_IB_DISABLE": "1",
+    "NCCL_RAS_ENABLE": "0",
+    "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME": "lo",
+    "NVSHMEM_REMOTE_TRANSPORT": "none",
+}
 
 
 class Worker:
@@ -80,8 +88,9 @@ def environment(*, real: bool) -> dict[str, str]:
     """This process's, less the settings that would make a cell differ from one machine to the next."""
     kept = ("SYMM_CACHE_DIR", "SYMM_SHIM_CFLAGS", *(["SYMM_LIB"] if real else []))
     dropped = ("SYMM_", "TORCH_SYMM", *([] if real else ["CUDA_VISIBLE_DEVICES", "NCCL_", "NVSHMEM_"]))
-    return {
+    inherited = {
         name: value
         for name, value in os.environ.items()
         if name.startswith(kept) or not name.startswith(dropped)
     }
+    return inherited | (_LOOPBACK if real else {})

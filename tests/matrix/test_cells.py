@@ -116,6 +116,7 @@ def test_shards_hold_every_cell_once_and_evenly(count):
         ("--timeout nan", "above 0"),
         ("--jobs 0", "1 or more"),
         ("--driver 525 --merge x", "only --output"),
+        ("--hide cuMemCreate --merge x", "only --output"),
     ],
 )
 def test_bad_options_name_the_choices(line, message):

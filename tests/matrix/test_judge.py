@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from matrix import cells, data, judge
+from matrix import cells, data, judge, workers
 from matrix.protocol import Job, Observation, RankReport
 
 MATRIX = data.load()
@@ -87,6 +87,13 @@ def test_a_real_cell_allows_for_the_hardware_and_no_more():
     assert problems(real, bare, gpus=8) == ["the ranks took different fallbacks"]
     assert problems(slow, slow, gpus=1)[0].endswith("got: works without stream_ops")
     assert problems(GOOD, GOOD, gpus=1)[0].endswith("not CUDA on real GPU")
+
+
+def test_a_real_cell_keeps_the_vendors_sockets_on_loopback(monkeypatch):
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "eth0")
+    found = workers.environment(real=True)
+    assert (found["NCCL_SOCKET_IFNAME"], found["NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME"]) == ("lo", "lo")
+    assert found["NVSHMEM_REMOTE_TRANSPORT"] == "none"
 
 
 def test_a_silent_rank_or_an_idle_rule_fails():

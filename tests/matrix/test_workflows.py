@@ -37,6 +37,15 @@ def test_nox_tox_and_the_workflows_have_the_same_sessions(tmp_path):
     assert {"workflows", *JOBS["simulated.nightly"]["strategy"]["matrix"]["session"]} < set(of_nox)
 
 
+def test_an_unknown_session_lists_the_valid_ones_and_stops_a_bisection():
+    nox = [sys.executable, "-m", "nox", "--list", "-s", "lint"]
+    done = subprocess.run([*nox, "tests-cuda127"], cwd=ROOT, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 128
+    assert "Unknown session 'tests-cuda127'" in done.stderr
+    assert ", ".join(SESSIONS) in done.stderr
+    assert "* tests-cuda126" in output(*nox, "tests-cuda126", "--", "-s", "tests-cuda127")
+
+
 def test_the_planned_shards_cover_the_matrix():
     own = [cell for shard in plan()["shards"] for cell in options.parse("matrix", ["--shard", shard]).own]
     assert own == options.parse("matrix", []).cells
