@@ -22,11 +22,18 @@ GroupLike = dist.ProcessGroup | str
 def all_reduce(tensor: Tensor, group: GroupLike, op: str = "sum") -> Tensor:
     """Replace `tensor` on every rank with the ranks' "sum", "avg", "min" or "max", and return it."""
     members = resolve(group)
-    # A tensor with plans is symmetric, and that path makes its own checks: skip the general one.
-    if members.one_host and type(tensor) is Tensor and tensor.layout is torch.strided:  # noqa: SIM102
-        if tensor.is_contiguous() and "_symm_plans" in tensor.untyped_storage().__dict__:
+    # The usual call, which needs no copy and makes its own checks.
+    if (
+        members.one_host
+        and type(tensor) is Tensor
+        and tensor.layout is torch.strided
+        and tensor.is_contiguous()
+    ):
+        if "_symm_plans" in tensor.untyped_storage().__dict__:
             reductions.two_shot(tensor, op, members)
-            return tensor
+        else:
+            local.all_reduce(operands.writable("tensor", tensor), members, op)
+        return tensor
     operands.reduction(op, _dense("tensor", tensor).dtype)
     with _written(tensor, keep=True) as flat:
         if _spans_hosts(members):

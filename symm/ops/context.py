@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -30,6 +30,8 @@ from symm.settings import settings
 _ADDRESS = struct.Struct("Q").pack
 _SMALLEST_WORKSPACE = MIB
 _MOST_REMEMBERED = 256
+
+T = TypeVar("T")
 
 
 class Step(NamedTuple):
@@ -83,7 +85,7 @@ class Context:
         self.extras: dict[Any, Any] = {}  # what single ops remember
         self._debug = self.gpu is not None and settings().debug
         self._workspace: Operand | None = None
-        self._remembered: dict[object, Prepared] = {}
+        self._remembered: dict[object, Any] = {}
         self._stream = device.stream()
 
         self.refuse_capture("a group's first collective")
@@ -151,6 +153,7 @@ class Context:
             size = max(1 << (nbytes - 1).bit_length(), _SMALLEST_WORKSPACE)
             self._announce(f"a collective that needs a workspace of {size} bytes")
             self._workspace = None
+            self._remembered.clear()
             self._workspace = self.join("the workspace", self.allocate_together(size))
         use(self._workspace.lease)
         return self._workspace
@@ -225,17 +228,19 @@ class Context:
         self.run(self.prepare(job), out)
 
     def meet_before(self, call: str) -> None:
-        self.run(self.remembered(call, lambda: Job(call, MEET_BEFORE)))
+        self.run(self.remembered(call, lambda: self.prepare(Job(call, MEET_BEFORE))))
 
     def meet_after(self) -> None:
-        self.run(self.remembered(None, lambda: Job("", MEET_AFTER)))
+        self.run(self.remembered(None, lambda: self.prepare(Job("", MEET_AFTER))))
 
-    def remembered(self, key: object, job: Callable[[], Job]) -> Prepared:
-        if (prepared := self._remembered.get(key)) is None:
+    def remembered(self, key: object, make: Callable[[], T]) -> T:
+        """What `make` gave for this key, for as long as the workspace stays where it is."""
+        if (found := self._remembered.get(key)) is None:
+            found = make()
             if len(self._remembered) >= _MOST_REMEMBERED:
                 self._remembered.clear()
-            prepared = self._remembered[key] = self.prepare(job())
-        return prepared
+            self._remembered[key] = found
+        return found
 
     @contextmanager
     def between_meetings(self, call: str) -> Iterator[None]:

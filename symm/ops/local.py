@@ -4,13 +4,15 @@ A symmetric input is read where it lies. Any other goes through the workspace, a
 """
 
 from collections.abc import Iterator
+from functools import partial
 
+import torch
 from torch import Tensor
 
 from symm.backends.base import MIB
 from symm.memory import tensors
 from symm.ops import movement, operands, reductions
-from symm.ops.context import Context, context
+from symm.ops.context import Context, Prepared, context
 from symm.ops.operands import Operand
 
 PIECE_BYTES = 16 * MIB
@@ -20,16 +22,27 @@ _ONE_SHOT_BYTES = 256 * 1024
 def all_reduce(tensor: Tensor, group: object, op: str) -> None:
     if tensors.own_lease(tensor) is not None:
         return reductions.two_shot(tensor, op, group)
-    code, flat = operands.reduction(op, tensor.dtype), tensor.view(1, -1)
+    code = operands.reduction(op, tensor.dtype)
     ctx = context(group, operands.device_of(tensor))
-    for source, span in _pieces(ctx, flat):
-        # One-shot reads every rank's piece; two-shot reads a slice of each, but must copy the result out.
-        one_shot = ctx.world <= 2 or source.tensor.nbytes <= _ONE_SHOT_BYTES
-        job = (reductions.one_shot_job if one_shot else reductions.two_shot_job)(ctx, source, code)
-        job.call += _whole(tensor)
-        ctx.do(job, flat[:, span].data_ptr() if one_shot else 0)
+    for start in range(0, max(length := tensor.numel(), 1), step := PIECE_BYTES // tensor.itemsize):
+        piece = tensor.detach() if length <= step else tensor.detach().view(-1)[start : start + step]
+        key = piece.shape, piece.dtype, code, length
+        staged, job, one_shot = ctx.remembered(key, partial(_plan_piece, ctx, piece, code, _whole(tensor)))
+        operands.used(staged)
+        staged.copy_(piece)
+        ctx.run(job, piece.data_ptr() if one_shot else 0)
         if not one_shot:
-            flat[:, span] = source.tensor
+            piece.copy_(staged)
+
+
+def _plan_piece(ctx: Context, piece: Tensor, op: int, note: str) -> tuple[Tensor, Prepared, bool]:
+    # One-shot reads every rank's piece; two-shot reads a slice of each, but must copy the result out.
+    one_shot = ctx.world <= 2 or piece.nbytes <= _ONE_SHOT_BYTES
+    with torch.inference_mode(False):  # It is kept, and written again in any mode.
+        source = ctx.staged(tuple(piece.shape), piece.dtype)
+    job = (reductions.one_shot_job if one_shot else reductions.two_shot_job)(ctx, source, op)
+    job.call += note
+    return source.tensor, ctx.prepare(job), one_shot
 
 
 def reduce_scatter(output: Tensor, input: Tensor, group: object, op: str) -> None:

@@ -11,7 +11,7 @@ from symm.backends.base import round_up
 from symm.group import resolve
 from symm.memory import tensors
 from symm.ops import operands
-from symm.ops.context import context
+from symm.ops.context import Prepared, context
 from symm.ops.copier import copier
 from symm.ops.fakes import outermost, resized
 from symm.ops.jobs import MEET_BEFORE, Job
@@ -153,11 +153,10 @@ def multiply_and_scatter(
             multiply(peers[step + 1], partials[step + 1])
         if ctx.world > 1:
             side.wait(0)
-    inbox = space.binding.buffers[ctx.rank]
 
-    def reduction() -> Job:
-        sources = [inbox + rank * size for rank in range(ctx.world)]
-        return Job(call, MEET_BEFORE, sources, dtype=dtype, op=op, columns=math.prod(matrix))
+    def reduction() -> Prepared:
+        sources = [space.binding.buffers[ctx.rank] + rank * size for rank in range(ctx.world)]
+        return ctx.prepare(Job(call, MEET_BEFORE, sources, dtype=dtype, op=op, columns=math.prod(matrix)))
 
-    ctx.run(ctx.remembered((call, inbox), reduction), result.data_ptr())
+    ctx.run(ctx.remembered((multiply_and_scatter, call), reduction), result.data_ptr())
     return result
