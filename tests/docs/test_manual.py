@@ -16,6 +16,7 @@ EXAMPLES = [
     pytest.param(code, id=f"{page.stem}-{number}")
     for page in PAGES
     for number, code in enumerate(re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.M | re.S), 1)
+    if not code.startswith("# needs a GPU")  # The tests marked `gpu` make the same calls.
 ]
 
 
@@ -35,8 +36,6 @@ def test_an_example_runs(code, tmp_path):
         results = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(code, {}, "", None, 0))
         assert (results.failed, bool(results.attempted)) == (0, True)
         return
-    if code.startswith("# needs a GPU"):
-        pytest.skip("needs a GPU; the tests marked `gpu` cover the same calls")
     (tmp_path / "example.py").write_text(code)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     env = os.environ | {"PATH": path, "GLOO_SOCKET_IFNAME": "lo"}
