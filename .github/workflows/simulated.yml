@@ -105,18 +105,24 @@ jobs:
           overwrite: true
 
   nightly:
-    name: ${{ matrix.session }}
+    name: ${{ matrix.session }} ${{ matrix.shards }}
     if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
     runs-on: ubuntu-24.04
     timeout-minutes: 240
     strategy:
       fail-fast: false
       matrix:
-        session: [sweep, mutants]
+        session: [sweep]
+        # The whole sweep would outlast one job.
+        shards: [error-0, error-1 or error-2, kill-0, kill-1 or kill-2, hide]
+        include:
+          - session: mutants
+            shards: test
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - run: ci/nox -s "$SESSION"
+      - run: ci/nox -s "$SESSION" -- -k "$SHARDS"
         env:
           SESSION: ${{ matrix.session }}
+          SHARDS: ${{ matrix.shards }}
