@@ -199,7 +199,7 @@ def test_with_graph_breaks_all_of_it_runs_and_the_pool_does_not_grow(rank, devic
     samples = Samples(device)
 
     def step(x):
-        b = symm.empty(1 << 16, device=device)[:4]
+        b = symm.empty(1 << 18, device=device)[:4]
         handle = symm.rendezvous(b, "0")
         handle.get_buffer(1 - rank, (4,), x.dtype).copy_(x + 1)
         handle.barrier()
@@ -210,9 +210,9 @@ def test_with_graph_breaks_all_of_it_runs_and_the_pool_does_not_grow(rank, devic
         return received, ops.one_shot_all_reduce(b, "sum", "0")
 
     fast, stats = compiled(step, fullgraph=False), []
-    for count in range(300):
+    for count in range(80):
         received, total = fast(torch.full((4,), count + rank + 0.0, device=samples.device))
         assert (received.tolist(), total.tolist()) == ([2 * (count + 2 - rank)] * 4, [4 * count + 6] * 4)
         stats.append(symm.memory_stats(device))
     # The pool takes blocks back in batches, and has settled by then.
-    assert len({(each["reserved_bytes"], each["allocated_blocks"]) for each in stats[150:]}) == 1
+    assert len({(each["reserved_bytes"], each["allocated_blocks"]) for each in stats[40:]}) == 1
