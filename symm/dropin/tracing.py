@@ -7,7 +7,7 @@ from torch import Tensor
 from torch._guards import TracingContext
 from torch._subclasses.functional_tensor import FunctionalTensor
 
-from symm.dropin import calls, staging
+from symm.dropin import calls, remote, staging
 from symm.errors import SymmError
 from symm.ops import fakes, operands
 from symm.ops.table import BY_NAME, Op
@@ -18,6 +18,8 @@ ADVICE = "Do it outside the compiled function, or compile without fullgraph=True
 def rewrite(op: Op, *args: Any, **keywords: Any) -> Any:
     if op.function == "reductions.one_shot_copy":
         return _one_shot_copy(*args)
+    if op.name == "get_remote_tensors" and isinstance(args[0], FunctionalTensor):
+        return remote.read_only(*args)
     if op.function not in staging.ROLES:
         return _one_sided(op, args)
     values = torch.ops.symm._collective(*calls.pack(op, args, keywords))
@@ -48,7 +50,9 @@ def _one_sided(op: Op, args: tuple[Any, ...]) -> Any:
     )
     if any(isinstance(each, FunctionalTensor) for each in args):
         raise SymmError(reason)
-    if TracingContext.try_get() is not None:
+    if TracingContext.try_get() is not None and not (
+        op.name == "get_remote_tensors" and remote.must_compile()
+    ):
         end_graph(reason)
     if staging.makes_tensors(op):
         return fakes.FAKES[op.function](*args)

@@ -26,7 +26,7 @@ def resized(shape: Sequence[int], dim: int, length: int) -> list[int]:
     return result
 
 
-def _remote_tensors(x: Tensor, group_name: str) -> list[Tensor]:
+def remote_tensors(x: Tensor, group_name: str) -> list[Tensor]:
     length = x.untyped_storage().nbytes() // x.element_size()
     view = x.size(), x.stride(), x.storage_offset()
     return [x.new_empty(length).as_strided(*view) for _ in range(_world_size(group_name))]
@@ -91,7 +91,7 @@ def as_dtype(value: torch.dtype | int | None) -> torch.dtype | None:
 
 
 FAKES: dict[str, Callable[..., Any]] = {
-    "one_sided.get_remote_tensors": _remote_tensors,
+    "one_sided.get_remote_tensors": remote_tensors,
     "reductions.one_shot": _like_first,
     "multimem.one_shot": _like_first,
     "background.all_gather": _all_gather,

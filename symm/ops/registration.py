@@ -36,6 +36,11 @@ def register_all() -> None:
         _library.impl(name, traced(op), "Meta")
         add_rules(_library, name, traced(op))
 
+    views = BY_NAME["get_remote_tensors"]
+    _library.define(f"_remote_views({views.arguments}) -> {views.returns}")
+    _library.impl("_remote_views", kernel(views), "CompositeExplicitAutograd")
+    _library.impl("_remote_views", lambda *args: implementation("fakes.remote_tensors")(*args), "Meta")
+
     _library.define(
         "_collective(str call, Tensor[] tensors, SymInt[] sizes) -> Tensor[]",
         tags=[torch.Tag.needs_fixed_stride_order],

@@ -125,12 +125,42 @@ def test_collectives_in_a_backward_pass(rank):
 @on_the_host
 def test_one_sided_ops_are_refused_with_advice(rank):
     samples = Samples("cpu")
-    for name in (op.name for op in OPS if is_one_sided(op.name)):
+    for name in (op.name for op in OPS if is_one_sided(op.name) and op.name != "get_remote_tensors"):
         program = calling_all([getattr(ops, name)])
         with pytest.raises(
             Exception, match=f"{name} cannot be part of a compiled graph.*outside the compiled"
         ):
             compiled(program)(samples.arguments(name))
+
+
+@on_the_host
+def test_inductor_reads_remote_tensors_and_leaves_them_alone(rank):
+    b = Samples("cpu").share(torch.full((4, 4), rank + 1.0))
+    handle = symm.rendezvous(b, "0")
+
+    def program(b):
+        first, second = ops.get_remote_tensors(b, "0")
+        total = first + second  # Inductor would put this, and then the product, where they were.
+        return total @ total, ops.get_remote_tensors(b, "0")[1 - rank]
+
+    handle.barrier()
+    product, theirs = compiled(program, backend="inductor")(b)
+    handle.barrier()
+    assert (product.unique().tolist(), b.unique().tolist()) == ([36], [rank + 1])
+    assert theirs.data_ptr() == handle.buffer_ptrs[1 - rank]
+
+
+@on_the_host
+def test_writes_around_remote_tensors_are_refused(rank):
+    b = Samples("cpu").share(torch.zeros(4))
+    for program, text in (
+        (lambda b: ops.get_remote_tensors(b, "0")[1][:2].add_(1), "frozen storage"),
+        (lambda b: ops.get_remote_tensors(b, "0")[0] + b.add_(1), "frozen storage"),
+        (lambda b: ops.get_remote_tensors(b.add_(1)[1:], "0"), "cannot follow a write to its input"),
+    ):
+        with pytest.raises(Exception, match=text):
+            compiled(program)(b)
+    assert not b.any()
 
 
 @on_the_host
