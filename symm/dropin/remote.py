@@ -1,6 +1,6 @@
 """`get_remote_tensors` in a graph: the peers' memory can be read there, and writing it is refused.
 
-The results are the real views, which a compiler takes for new tensors. So it would drop a write to one, and it
+The results are the real views, which a compiler takes for new tensors. So it would drop a write to one, and
 would put its own results in one that it has finished reading.
 """
 
