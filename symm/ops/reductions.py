@@ -81,14 +81,12 @@ def planned(build: Builder, tensor: Tensor, reduce_op: str, group: object) -> tu
     return ctx, job
 
 
-def one_shot(
-    input: Tensor, reduce_op: str, group_name: str, out: Tensor | None = None, build: Builder = one_shot_job
-) -> Tensor:
+def one_shot(input: Tensor, reduce_op: str, group_name: str, out: Tensor | None = None) -> Tensor:
     if out is None:
         out = torch.empty_like(input)
     else:
         operands.output("out", out, input, input.shape)
-    ctx, job = planned(build, input, reduce_op, group_name)
+    ctx, job = planned(one_shot_job, input, reduce_op, group_name)
     ctx.run(job, out.data_ptr())
     return out
 
