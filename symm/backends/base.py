@@ -37,16 +37,18 @@ class Undo:
         other._steps = []
 
     def run(self, *, check: bool = False) -> None:
+        if not self._steps:
+            return
         first: Exception | None = None
         try:
-            while self._steps:
-                step, args = self._steps.pop()
-                try:
-                    with ExitStack() as stack:
-                        self._enter_scope(stack)
+            with ExitStack() as stack:
+                self._enter_scope(stack)
+                while self._steps:
+                    step, args = self._steps.pop()
+                    try:
                         step(*args)
-                except (SymmError, OSError) as error:
-                    first = first or error
+                    except (SymmError, OSError) as error:
+                        first = first or error
             if first and check:
                 raise first
             if first:

@@ -1,6 +1,7 @@
 """One GPU, through the driver: its context, a private stream, events and kernels."""
 
 import ctypes
+import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -20,6 +21,13 @@ def failure(call: str, code: int) -> DriverError:
 def device_count(driver: Driver) -> int:
     driver.cuDeviceGetCount(byref(count := c_int()))
     return count.value
+
+
+class _Entered(threading.local):
+    gpu: "Gpu | None" = None  # whose `current` block is innermost on this thread
+
+
+_entered = _Entered()
 
 
 class Gpu(Device):
@@ -66,16 +74,24 @@ class Gpu(Device):
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Make our context current, and keep our calls from invalidating a capture on another stream."""
-        driver = self.driver
+        """Make our context current, and keep our calls from invalidating a capture on another stream.
+
+        A nested block costs no driver call, so nothing inside one may leave another context current.
+        """
+        driver, outer = self.driver, _entered.gpu
+        if outer is self:
+            yield
+            return
         driver.cuCtxGetCurrent(byref(before := c_void_p()))
         if pushed := before.value != self.context:
             driver.cuCtxPushCurrent(self.context)
         exchange = driver.unchecked("cuThreadExchangeStreamCaptureMode")
         relaxed = not exchange(byref(mode := c_int(abi.CU_STREAM_CAPTURE_MODE_RELAXED)))
+        _entered.gpu = self
         try:
             yield
         finally:
+            _entered.gpu = outer
             # Unchecked, so that what the block made is not lost to an error here.
             if relaxed:
                 exchange(byref(mode))
@@ -139,7 +155,7 @@ class Gpu(Device):
     def fill32(self, address: int, value: int, count: int, stream: int) -> None:
         with self.current():
             self.driver.cuMemsetD32Async(address, value, count, stream)
-        self.queued(stream)
+            self.queued(stream)
 
     def synchronize(self) -> None:
         with self.current():
@@ -168,23 +184,20 @@ class Gpu(Device):
         driver, stream = self.driver, self._private
         self.require("cuStreamWriteValue32", "cuStreamWaitValue32", "cuStreamBatchMemOp")
         self.require("cuMemHostRegister", "cuMemHostUnregister")
-        undo = self.undo()
-        try:
+        with self.current(), self.undo() as undo:
             word = ctypes.c_uint32.from_address(host := self.pinned(4, undo))
             word.value = 0
             address = self.device_pointer(host)
             write = abi.CUstreamBatchMemOpParams(operation=abi.CU_STREAM_MEM_OP_WRITE_VALUE_32)
             write.writeValue.address, write.writeValue.value = address, 2
             undo.add(driver.cuStreamSynchronize, stream)
-            with self.current():
-                driver.cuStreamWriteValue32(stream, address, 1, 0)
-                # True whether or not the write worked, so that the probe cannot hang.
-                driver.cuStreamWaitValue32(stream, address, 0, abi.CU_STREAM_WAIT_VALUE_GEQ)
-                driver.cuStreamBatchMemOp(stream, 1, byref(write), 0)
-                driver.cuStreamSynchronize(stream)
+            driver.cuStreamWriteValue32(stream, address, 1, 0)
+            # True whether or not the write worked, so that the probe cannot hang.
+            driver.cuStreamWaitValue32(stream, address, 0, abi.CU_STREAM_WAIT_VALUE_GEQ)
+            driver.cuStreamBatchMemOp(stream, 1, byref(write), 0)
+            driver.cuStreamSynchronize(stream)
             if word.value != 2:
                 raise DriverError("a stream write did not arrive")
-        finally:
             undo.run()
 
 

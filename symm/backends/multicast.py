@@ -26,14 +26,14 @@ def _create(gpu: Gpu, properties: abi.CUmulticastObjectProp, undo: Undo) -> int:
 def probe(gpu: Gpu) -> None:
     """As far as one rank can go. Adding devices and binding are proved by the first group that does them."""
     gpu.require(*_FUNCTIONS, attribute="MULTICAST_SUPPORTED")
-    properties, size = abi.CUmulticastObjectProp(2, vmm.granularity(gpu), vmm.DESCRIPTOR), c_size_t()
     with gpu.current():
+        properties, size = abi.CUmulticastObjectProp(2, vmm.granularity(gpu), vmm.DESCRIPTOR), c_size_t()
         gpu.driver.cuMulticastGetGranularity(
             byref(size), byref(properties), abi.CU_MULTICAST_GRANULARITY_MINIMUM
         )
-    properties.size = size.value
-    _create(gpu, properties, undo := gpu.undo())
-    undo.run(check=True)
+        properties.size = size.value
+        _create(gpu, properties, undo := gpu.undo())
+        undo.run(check=True)
 
 
 class Multicast:
@@ -46,8 +46,9 @@ class Multicast:
 
     def create(self, devices: int, *, fabric: bool) -> Export:
         properties = abi.CUmulticastObjectProp(devices, self._size, vmm.FABRIC if fabric else vmm.DESCRIPTOR)
-        self._handle = _create(self._gpu, properties, self.undo)
-        return vmm.export_handle(self._gpu, self._handle, fabric=fabric)
+        with self._gpu.current():
+            self._handle = _create(self._gpu, properties, self.undo)
+            return vmm.export_handle(self._gpu, self._handle, fabric=fabric)
 
     def open(self, export: Export) -> None:
         self._handle = vmm.import_handle(self._gpu, export, self.undo)

@@ -88,7 +88,7 @@ def import_handle(gpu: Gpu, export: Export, undo: Undo) -> int:
 
 
 def map_export(gpu: Gpu, export: Export, size: int) -> Region:
-    with gpu.undo() as undo:
+    with gpu.current(), gpu.undo() as undo:
         return Region(map_handle(gpu, import_handle(gpu, export, undo), size, undo), size, undo)
 
 
@@ -97,11 +97,11 @@ def probe(gpu: Gpu, *, fabric: bool) -> None:
     a driver that is newer than its kernel module can map memory that it cannot unmap."""
     attribute = "HANDLE_TYPE_FABRIC_SUPPORTED" if fabric else "VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED"
     gpu.require(*FUNCTIONS, attribute=attribute)
-    with gpu.undo() as undo:
+    with gpu.current(), gpu.undo() as undo:
         region = create(gpu, granularity(gpu), fabric=fabric)
         undo.adopt(region.undo)
         export = export_handle(gpu, region.handle, fabric=fabric)
         if export.fd is not None:
             undo.add(os.close, export.fd)
         import_handle(gpu, export, undo)
-    undo.run(check=True)
+        undo.run(check=True)

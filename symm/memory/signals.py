@@ -131,7 +131,7 @@ def write32(device: Device, address: int, value: int, stream: int) -> None:
     elif device.features.use("stream_ops"):
         with device.current():
             device.driver.cuStreamWriteValue32(stream, address, value, abi.CU_STREAM_WRITE_VALUE_DEFAULT)
-        device.queued(stream)
+            device.queued(stream)
     else:
         kernel = kernels.load(device, "signals.cu", "store_word")
         device.launch(
