@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from samples import Samples, both_devices, is_one_sided, outcome
+from torch.utils.checkpoint import checkpoint
 
 import symm
 from symm.dropin.kernels import installed_ops
@@ -105,17 +106,37 @@ def test_a_workspace_made_in_inference_mode_serves_outside_it(rank):
     assert fast(b).tolist() == [2] * 4
 
 
+class Summed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return symm.all_reduce(x.clone(), "0")
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return symm.all_reduce(gradient.clone(), "0")
+
+
+@on_the_host
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.symm(env={"ATEN_CPU_CAPABILITY": "default", "TORCHINDUCTOR_COMPILE_THREADS": "1"})
+def test_collectives_under_activation_checkpointing(rank, backend):
+    def layer(x):
+        return Summed.apply(x * x).square() * (rank + 1)
+
+    def program(x):
+        return checkpoint(layer, checkpoint(layer, x, use_reentrant=False), use_reentrant=False).sum()
+
+    def step(function):
+        x = torch.arange(4.0, dtype=torch.float64).add(rank).requires_grad_()
+        (loss := function(x)).backward()
+        return loss.item(), x.grad.tolist()
+
+    with torch._inductor.config.patch({"cpp.vec_isa_ok": False}):
+        assert step(compiled(program, backend=backend)) == step(program)
+
+
 @on_the_host
 def test_collectives_in_a_backward_pass(rank):
-    class Summed(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, x):
-            return symm.all_reduce(x.clone(), "0")
-
-        @staticmethod
-        def backward(ctx, gradient):
-            return symm.all_reduce(gradient.clone(), "0")
-
     x = torch.full((4,), rank + 1.0, requires_grad=True)
     loss = compiled(lambda x: (Summed.apply(x) * (rank + 1)).sum())(x)
     loss.backward()
@@ -189,6 +210,43 @@ def test_views_are_refused_with_advice(rank):
         with pytest.raises(Exception, match=r"a view .* cannot be part of a compiled graph.*outside the"):
             compiled(lambda view: view.add_(1))(view)
         assert not view.any()
+
+
+@on_the_host
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_graph_traced_for_an_ordinary_tensor_does_not_take_a_view(rank, mode):
+    programs = (
+        lambda x: x[rank].add_(1),
+        lambda x: symm.all_reduce(torch.ones(2), "0") + x,
+        lambda x: ops.fused_matmul_reduce_scatter(x, torch.ones(2, 2), "sum", 0, "0"),
+    )
+    with mode():
+        handle = symm.rendezvous(Samples("cpu").share(torch.zeros(2, 2)), "0")
+        view = handle.get_buffer(1 - rank, (2, 2), torch.float32)
+        for program in programs:
+            fast = compiled(program)
+            fast(torch.zeros(2, 2))
+            with torch.compiler.set_stance("fail_on_recompile"):
+                fast(torch.ones(2, 2))
+            with pytest.raises(Exception, match=r"a view .* cannot be part of a compiled graph"):
+                fast(view)
+    assert not view.any()
+
+
+@on_the_host
+def test_a_view_runs_eagerly_after_an_ordinary_tensor_was_compiled(rank):
+    b = Samples("cpu").share(torch.zeros(2, 2))
+    handle, runs = symm.rendezvous(b, "0"), []
+
+    def counting(graph, inputs):
+        return lambda *args: runs.append(graph) or graph(*args)
+
+    fast = compiled(lambda x: x[rank].add_(rank + 1), backend=counting, fullgraph=False)
+    fast(torch.zeros(2, 2))
+    fast(handle.get_buffer(0, (2, 2), b.dtype))
+    handle.barrier()
+    assert len(runs) == 1
+    assert rank or b.tolist() == [[1, 1], [2, 2]]
 
 
 @on_the_host
