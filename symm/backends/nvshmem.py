@@ -66,12 +66,14 @@ class NvshmemBackend(Backend):
 
         # The attributes point at the id, which must therefore outlive the call.
         def start(_: object = unique) -> int:
-            nvshmem.call("nvshmemx_hostlib_init_attr", nvshmem_api.INIT_WITH_UNIQUEID, byref(attributes))
-            # It also succeeds when CUDA has failed, and the next call then ends the process.
-            if not self.running():
-                advice = driver_advice(nvshmem, self.device.driver)
-                raise SymmError(f"nvshmemx_hostlib_init_attr could not use {self.device.name}. {advice}")
-            return 0
+            symbol = "nvshmemx_hostlib_init_attr"
+            if code := nvshmem.unchecked(symbol, nvshmem_api.INIT_WITH_UNIQUEID, byref(attributes)):
+                trouble = str(nvshmem.failure(symbol, code))
+            elif not self.running():  # CUDA has failed inside it, and the next call would end the process.
+                trouble = f"{symbol} could not use {self.device.name}"
+            else:
+                return 0
+            raise SymmError(f"{trouble}. {driver_advice(nvshmem, self.device.driver)}")
 
         return start
 

@@ -75,6 +75,8 @@ class Vendor(ABC):
 def driver_advice(vendor: Vendor, driver: Driver) -> str:
     """For a failure inside the library's own CUDA runtime, whose version it does not tell."""
     advice = f"Set {vendor.name}_DEBUG=INFO to see more."
+    if missing := driver.missing(*(row for row in driver.entry_points if row.startswith(("cuMem", "cuIpc")))):
+        return f"The driver has no {', '.join(missing)}: install a complete NVIDIA driver. {advice}"
     if driver.version < 13000:
         return (
             f"This is a CUDA {abi.version_name(driver.version)} driver: if {vendor} is a build for CUDA 13, "

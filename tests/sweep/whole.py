@@ -3,7 +3,7 @@
 import pytest
 import scenario
 
-SHARDS = {"error": 20, "kill": 20, "hide": 8}
+SHARDS = {"error": 20, "kill": 20, "hide": 16}  # A shard must hide fewer than a launcher keeps servers.
 CASES = [
     pytest.param(setup, effect, (index, count), id=f"{setup}-{effect}-{index:02}")
     for effect, count in SHARDS.items()

@@ -49,3 +49,8 @@ def test_a_fault_in_a_vendors_call_does_no_lasting_harm(name, effect, only, tmp_
         sample=1,
     )
     assert len(report.passed) >= 3
+
+
+@pytest.mark.parametrize("name", ["nccl", "nvshmem"])
+def test_a_driver_function_that_the_vendor_needs_is_named(name, tmp_path):
+    assert scenario.sweep(name, tmp_path, effects=["hide"], only=["cuMemAddressReserve"]).passed
