@@ -34,6 +34,8 @@ def redirect(library: Any, name: str, schema: torch.FunctionSchema) -> None:
         eager = traced = refusal(f"torch.ops.symm_mem.{name}", advice)
     else:
         eager, traced = adapt(registration.kernel(BY_NAME[name])), adapt(registration.traced(BY_NAME[name]))
+    if name.startswith("fused_"):
+        eager, traced = _unless_testing(name, eager), _unless_testing(name, traced)
     _replace(library, name, eager)
     # The rules also keep the op from Inductor, whose own lowerings copy its operands to other buffers.
     registration.add_rules(library, name, traced)
@@ -50,6 +52,17 @@ def refusal(what: str, advice: str) -> Function:
         raise SymmError(f"{what} is not available after symm.install(). {advice}")
 
     return refuse
+
+
+def _unless_testing(name: str, ours: Function) -> Function:
+    """Under its `_test_mode`, torch's function uses the process group, which may be a fake one."""
+    import torch.distributed._symmetric_memory as theirs
+
+    def call(*args: Any, **keywords: Any) -> Any:
+        return (getattr(theirs, f"_{name}") if theirs._is_test_mode else ours)(*args, **keywords)
+
+    registration.skip_frames(call)
+    return call
 
 
 def _replace(library: Any, name: str, kernel: Function) -> None:

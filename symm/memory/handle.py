@@ -164,7 +164,7 @@ class SymmetricMemory:
                 f"sizes {shape} of {dtype} at storage_offset {offset} need {end} bytes; the {what} has {room}"
             )
         self._use()
-        return tensors.wrap(self._binding.link.pool.device, base + start, shape, dtype, self._lease, own=own)
+        return tensors.view(self._binding.link.pool.device, base + start, shape, dtype, self._lease, own=own)
 
     def _tables(self) -> int:
         self._use()

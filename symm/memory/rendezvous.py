@@ -67,7 +67,7 @@ def remote_tensors(tensor: torch.Tensor, group: dist.ProcessGroup | str) -> list
     start, length = storage.data_ptr() - lease.block.address, storage.nbytes() // tensor.element_size()
     device, view = lease.block.pool.device, (tensor.size(), tensor.stride(), tensor.storage_offset())
     return [
-        tensors.wrap(
+        tensors.view(
             device, base + start, (length,), tensor.dtype, lease, own=rank == handle.rank
         ).as_strided(*view)
         for rank, base in enumerate(binding.buffers)

@@ -15,7 +15,8 @@ from symm.memory.pool import Pool
 FORMAT_VERSION = 1
 # Torch's visualizer groups blocks and segments by stream, and our segments serve every stream.
 _STREAM = 0
-_ACTIVE, _PENDING, _FREE = "active_allocated", "active_awaiting_free", "inactive"
+# As torch's allocator writes them and its visualizer reads them. Its docstring has another for the second.
+_ACTIVE, _PENDING, _FREE = "active_allocated", "active_pending_free", "inactive"
 
 _Record = dict[str, Any]
 _Span = tuple[int, int, int, str, Stack]  # offset, size, requested size, state, stack

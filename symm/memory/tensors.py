@@ -57,6 +57,21 @@ def wrap(
     return tensor
 
 
+def view(
+    device: Device, address: int, sizes: tuple[int, ...], dtype: torch.dtype, lease: Lease, own: bool
+) -> torch.Tensor:
+    """Like `wrap`, for a program's view of memory that another tensor owns, on this rank or on a peer."""
+    tensor = wrap(device, address, sizes, dtype, lease, own)
+    if own:
+        tensor.untyped_storage()._symm_second = True  # type: ignore[attr-defined]
+    return tensor
+
+
+def is_view(storage: torch.UntypedStorage) -> bool:
+    marks = vars(storage)
+    return "_symm_view_lease" in marks or "_symm_second" in marks
+
+
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     return tensor.untyped_storage() if tensor.layout is torch.strided else None
 

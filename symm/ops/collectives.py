@@ -9,10 +9,11 @@ from contextlib import contextmanager
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from symm.group import Group, Round, resolve
 from symm.memory import checks
-from symm.ops import local, operands, reductions
+from symm.ops import in_graph, local, operands, reductions
 from symm.ops.across_hosts import Hosts
 from symm.settings import settings
 
@@ -21,6 +22,8 @@ GroupLike = dist.ProcessGroup | str
 
 def all_reduce(tensor: Tensor, group: GroupLike, op: str = "sum") -> Tensor:
     """Replace `tensor` on every rank with the ranks' "sum", "avg", "min" or "max", and return it."""
+    if is_dynamo_compiling():
+        return in_graph.all_reduce(tensor, group, op)
     members = resolve(group)
     # The usual call, which needs no copy and makes its own checks.
     if (
@@ -48,6 +51,8 @@ def all_gather(output: Tensor, input: Tensor, group: GroupLike) -> Tensor:
 
     `input` may be this rank's own part of `output`.
     """
+    if is_dynamo_compiling():
+        return in_graph.all_gather(output, input, group)
     members = resolve(group)
     operands.alike("output", _dense("output", output), _dense("input", input), input.numel() * members.size)
     own_part = output.data_ptr() + members.rank * input.nbytes
@@ -64,6 +69,8 @@ def all_gather(output: Tensor, input: Tensor, group: GroupLike) -> Tensor:
 
 def reduce_scatter(output: Tensor, input: Tensor, group: GroupLike, op: str = "sum") -> Tensor:
     """Reduce the ranks' `input`, fill `output` with this rank's equal share of the result, and return it."""
+    if is_dynamo_compiling():
+        return in_graph.reduce_scatter(output, input, group, op)
     members = resolve(group)
     operands.reduction(op, _dense("input", input).dtype)
     share = operands.share("input's number of elements", input.numel(), members.size)
@@ -80,6 +87,8 @@ def reduce_scatter(output: Tensor, input: Tensor, group: GroupLike, op: str = "s
 
 def broadcast(tensor: Tensor, group: GroupLike, root: int = 0) -> Tensor:
     """Replace `tensor` on every rank with that of `root`, a rank within the group, and return it."""
+    if is_dynamo_compiling():
+        return in_graph.broadcast(tensor, group, root)
     members = resolve(group)
     root = checks.integer("root", root, 0, members.size - 1)
     with _written(_dense("tensor", tensor), keep=True) as flat:
@@ -92,6 +101,8 @@ def broadcast(tensor: Tensor, group: GroupLike, root: int = 0) -> Tensor:
 
 def all_to_all(output: Tensor, input: Tensor, group: GroupLike) -> Tensor:
     """Send each rank its equal share of `input`, fill `output` with the shares that arrive, and return it."""
+    if is_dynamo_compiling():
+        return in_graph.all_to_all(output, input, group)
     members = resolve(group)
     operands.share("input's number of elements", _dense("input", input).numel(), members.size)
     _separate(operands.alike("output", _dense("output", output), input, input.numel()), input)

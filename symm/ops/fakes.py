@@ -32,6 +32,11 @@ def remote_tensors(x: Tensor, group_name: str) -> list[Tensor]:
     return [x.new_empty(length).as_strided(*view) for _ in range(_world_size(group_name))]
 
 
+def remote_views(x: Tensor, group_name: str) -> list[Tensor]:
+    """Aliases of an input, since Inductor would drop a clone of a new tensor and then write the original."""
+    return [x.as_strided(x.size(), x.stride(), x.storage_offset()) for _ in range(_world_size(group_name))]
+
+
 def _like_first(tensor: Tensor, *_: Any) -> Tensor:
     return tensor.new_empty(tensor.shape)
 

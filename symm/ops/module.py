@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from symm.group import resolve
 from symm.memory import checks, pools
 from symm.memory.handle import SymmetricMemory
 from symm.memory.rendezvous import rendezvous
 from symm.memory.status import capabilities
-from symm.ops import movement, operands, tiles
+from symm.ops import in_graph, movement, operands, tiles
 from symm.ops.collectives import GroupLike
 from symm.ops.context import context
 
@@ -71,12 +72,16 @@ def reduce_scatter_offset(
     red_op: str = "sum",
 ) -> None:
     """Reduce blocks of a matrix, each to one rank. `offsets` are their ends along `dim`; `out` takes ours."""
-    tiles.reduce_scatter_offset(input, out, group, dim, offsets, dst_ranks, red_op)
+    function = in_graph.reduce_scatter_offset if is_dynamo_compiling() else tiles.reduce_scatter_offset
+    function(input, out, group, dim, offsets, dst_ranks, red_op)
 
 
 def all_to_all_nd(input: Tensor, out: Tensor, scatter_dim: int, gather_dim: int, *, group: GroupLike) -> None:
     """Scatter a matrix's columns and gather rows, with dimensions (1, 0), or the reverse, with (0, 1)."""
-    movement.all_to_all_nd(checks.tensor("input", input), out, scatter_dim, gather_dim, group)
+    if is_dynamo_compiling():
+        in_graph.all_to_all_nd(input, out, scatter_dim, gather_dim, group)
+    else:
+        movement.all_to_all_nd(checks.tensor("input", input), out, scatter_dim, gather_dim, group)
 
 
 def enable_symm_mem_for_group(group_name: GroupLike) -> None:

@@ -39,7 +39,7 @@ def register_all() -> None:
     views = BY_NAME["get_remote_tensors"]
     _library.define(f"_remote_views({views.arguments}) -> {views.returns}")
     _library.impl("_remote_views", kernel(views), "CompositeExplicitAutograd")
-    _library.impl("_remote_views", lambda *args: implementation("fakes.remote_tensors")(*args), "Meta")
+    _library.impl("_remote_views", lambda *args: implementation("fakes.remote_views")(*args), "Meta")
 
     _library.define(
         "_collective(str call, Tensor[] tensors, SymInt[] sizes) -> Tensor[]",

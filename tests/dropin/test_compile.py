@@ -1,5 +1,8 @@
 """A compiled function gives eager's results, or is refused while it is traced."""
 
+import functools
+import gc
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -172,6 +175,56 @@ def test_inductor_reads_remote_tensors_and_leaves_them_alone(rank):
 
 
 @on_the_host
+@pytest.mark.symm(env={"ATEN_CPU_CAPABILITY": "default", "TORCHINDUCTOR_COMPILE_THREADS": "1"})
+def test_inductor_keeps_a_clone_of_a_remote_tensor(rank):
+    b = Samples("cpu").share(torch.full((4,), rank + 1.0))
+    handle = symm.rendezvous(b, "0")
+
+    def program(b, index):
+        changed = ops.get_remote_tensors(b, "0")[1 - rank].clone()
+        changed[index] = -7.0
+        return changed.sum(), ops.get_remote_tensors(b, "0")[1 - rank].clone()
+
+    handle.barrier()
+    with torch._inductor.config.patch({"cpp.vec_isa_ok": False}):
+        total, copy = compiled(program, backend="inductor")(b, torch.tensor([0]))
+    handle.barrier()
+    assert b.tolist() == [rank + 1] * 4
+    b.fill_(99)
+    handle.barrier()
+    assert (total.item(), copy.tolist()) == (3 * (2 - rank) - 7, [2 - rank] * 4)
+
+
+@on_the_host
+def test_a_wrapper_of_a_collective_keeps_its_own_code(rank):
+    @functools.wraps(symm.all_reduce)
+    def mean(tensor, group):
+        return symm.all_reduce(tensor, group).div_(2)
+
+    assert compiled(lambda x: mean(x, "0"))(torch.ones(2) + rank).tolist() == [1.5] * 2
+
+
+@on_the_host
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.symm(env={"ATEN_CPU_CAPABILITY": "default", "TORCHINDUCTOR_COMPILE_THREADS": "1"})
+def test_a_graph_follows_its_groups_size(rank, backend):
+    """With Inductor, the second graph could also come from the caches."""
+
+    def program(a):
+        gathered, _ = ops.fused_all_gather_matmul(a, [a], 0, "0")
+        return gathered, gathered.sum() / len(gathered)
+
+    fast = compiled(program, backend=backend)
+    with torch._inductor.config.patch({"cpp.vec_isa_ok": False}):
+        for size in (2, 1):
+            gathered, mean = fast(torch.ones(2, 2))
+            assert (len(gathered), mean.item()) == (2 * size, 2)
+            dist.barrier()
+            dist.destroy_process_group()
+            dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+
+
+@on_the_host
 def test_writes_around_remote_tensors_are_refused(rank):
     b = Samples("cpu").share(torch.zeros(4))
     for program, text in (
@@ -206,7 +259,9 @@ def test_allocation_and_handles_are_refused_with_advice(rank):
 def test_views_are_refused_with_advice(rank):
     handle = symm.rendezvous(Samples("cpu").share(torch.zeros(4)), "0")
     buffers = [handle.get_buffer(each, (4,), torch.float32) for each in range(2)]
-    for view in (*buffers, buffers[1][2:], handle.get_signal_pad(rank, (4,), torch.float32, 100)):
+    symm.rendezvous(buffers[rank], "0")  # It is still a view.
+    pad = handle.get_signal_pad(rank, (4,), torch.float32, 100)
+    for view in (*buffers, buffers[1][2:], pad, *ops.get_remote_tensors(buffers[rank], "0")):
         with pytest.raises(Exception, match=r"a view .* cannot be part of a compiled graph.*outside the"):
             compiled(lambda view: view.add_(1))(view)
         assert not view.any()
@@ -231,6 +286,30 @@ def test_a_graph_traced_for_an_ordinary_tensor_does_not_take_a_view(rank, mode):
             with pytest.raises(Exception, match=r"a view .* cannot be part of a compiled graph"):
                 fast(view)
     assert not view.any()
+
+
+@on_the_host
+def test_a_persistent_tensor_is_no_view(rank):
+    fast = compiled(lambda b: ops.one_shot_all_reduce(b.fill_(rank + 1), "sum", "0"))
+    for life in range(2):
+        b = symm.empty_strided_p2p((2,), (1,), torch.float32, "cpu", alloc_id=5)
+        if not life:
+            symm.rendezvous(b, "0")
+        assert fast(b).tolist() == [3, 3]
+        del b
+        gc.collect()  # Tracing leaves cycles.
+
+
+@on_the_host
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_graph_that_only_reads_has_no_guard_of_ours(rank, mode):
+    with mode():
+        handle = symm.rendezvous(Samples("cpu").share(torch.full((2,), rank + 1.0)), "0")
+        fast = compiled(lambda x: x * 2)
+        fast(torch.ones(2))
+        handle.barrier()
+        assert fast(handle.get_buffer(1, (2,), torch.float32)).tolist() == [4, 4]
+        handle.barrier()
 
 
 @on_the_host

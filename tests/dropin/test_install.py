@@ -197,3 +197,20 @@ def test_a_group_destroyed_and_made_again(rank, device, tmp_path):
         assert torchs_module().rendezvous(kept, "0").rank == (rank + life) % 2
         for each in (program, fast):
             assert each(kept.fill_(life + rank)).tolist() == [2 * life + 1] * 8
+
+
+@alone
+def test_torchs_test_mode_needs_no_real_group(rank):
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    dist.destroy_process_group()
+    dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=4)
+    symm.install()
+
+    def program(a, b):
+        _, (product,) = torch.ops.symm_mem.fused_all_gather_matmul(a, [b], 0, "0")
+        return product, torch.ops.symm_mem.fused_matmul_reduce_scatter(product, b.t(), "sum", 0, "0")
+
+    with torchs_module()._test_mode():
+        for each in (program, torch.compile(program, backend="aot_eager", fullgraph=True)):
+            assert [result.shape for result in each(torch.ones(2, 3), torch.ones(3, 5))] == [(8, 5), (2, 3)]

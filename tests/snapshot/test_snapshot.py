@@ -46,9 +46,9 @@ def replay(trace):
             blocks[address] = size, "active_allocated"
         elif action == "free_requested":
             assert blocks[address] == (size, "active_allocated")
-            blocks[address] = size, "active_awaiting_free"
+            blocks[address] = size, "active_pending_free"
         else:
-            assert (action, blocks.pop(address)) == ("free_completed", (size, "active_awaiting_free"))
+            assert (action, blocks.pop(address)) == ("free_completed", (size, "active_pending_free"))
     return segments, blocks
 
 
@@ -64,7 +64,7 @@ def assert_consistent(device):
     for block in blocks_of(snapshot):
         sizes[block["state"]] += block["size"]
     assert sizes["active_allocated"] == stats["allocated_bytes"] + stats["pad_bytes"]
-    assert sizes["active_awaiting_free"] == stats["pending_bytes"]
+    assert sizes["active_pending_free"] == stats["pending_bytes"]
     assert sizes.total() == stats["reserved_bytes"]
     assert replay(trace_of(snapshot)) == (
         {segment["address"]: segment["total_size"] for segment in snapshot["segments"]},
@@ -85,7 +85,7 @@ def test_a_known_layout_without_history(rank, device):
     snapshot = symm.memory_snapshot()
     (segment,) = snapshot["segments"]
     assert [(each["size"], each["requested_size"], each["state"]) for each in segment["blocks"]] == [
-        (1024, 1000, "active_awaiting_free"),
+        (1024, 1000, "active_pending_free"),
         (4096, 4096, "active_allocated"),
         (8 * MIB - 5120, 0, "inactive"),
     ]
@@ -126,7 +126,7 @@ def test_the_trace_leads_to_the_segments(rank, device):
 
 @both_backends
 @pytest.mark.symm(ranks=2, env={"SYMM_REUSE_TIMEOUT": "0.05"})
-def test_a_block_that_a_peer_holds_is_awaiting_free(rank, device):
+def test_a_block_that_a_peer_holds_is_pending_free(rank, device):
     symm.record_memory_history()
     tensor, handle = joined(rank, device)
     address = tensor.data_ptr()
@@ -135,7 +135,7 @@ def test_a_block_that_a_peer_holds_is_awaiting_free(rank, device):
     release_everything()
     states = {block["address"]: block["state"] for block in blocks_of(assert_consistent(device))}
     dist.barrier()
-    assert states[address] == ("active_allocated" if rank else "active_awaiting_free")
+    assert states[address] == ("active_allocated" if rank else "active_pending_free")
 
 
 @pytest.mark.symm(real=False, gpus=2)
