@@ -7,6 +7,7 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 import sys
 import tomllib
@@ -25,7 +26,10 @@ TOOLKITS = HOME / "toolkits"
 TORCH_BUILD = os.environ.get("SYMM_CI_TORCH", "")
 if TORCH_BUILD and TORCH_BUILD not in MATRIX.torch:
     sys.exit(str(data.unknown("SYMM_CI_TORCH", TORCH_BUILD, MATRIX.torch)))
-VENV = HOME / (f"shared-{TORCH_BUILD}" if TORCH_BUILD else "shared")
+TORCH_VERSION = os.environ.get("SYMM_CI_TORCH_VERSION", "")  # likewise, in place of the pinned one
+if TORCH_VERSION and not re.fullmatch(r"\d+\.\d+\.\d+", TORCH_VERSION):
+    sys.exit(f"SYMM_CI_TORCH_VERSION must be a release such as 2.14.1, not {TORCH_VERSION!r}.")
+VENV = HOME / "-".join(filter(None, ("shared", TORCH_BUILD, TORCH_VERSION)))
 PYTHON = str(VENV / "bin" / "python")
 
 
@@ -67,7 +71,7 @@ def use_tools(session: nox.Session) -> None:
         if stale:
             session.run(sys.executable, "-m", "venv", "--clear", str(VENV))
     metadata = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    torch = f"torch=={MATRIX.torch[TORCH_BUILD or 'cpu']}"
+    torch = f"torch=={TORCH_VERSION or MATRIX.torch[TORCH_BUILD or 'cpu']}"
     wanted = [
         torch,
         *metadata["build-system"]["requires"],

@@ -126,3 +126,40 @@ jobs:
         env:
           SESSION: ${{ matrix.session }}
           SHARDS: ${{ matrix.shards }}
+
+  torch:
+    name: tests on torch ${{ matrix.version }}
+    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        version: ["2.11.0", "2.14.1"]
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: ci/nox -s tests
+        env:
+          SYMM_CI_TORCH_VERSION: ${{ matrix.version }}
+
+  release:
+    name: release on Python ${{ matrix.python }}
+    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.11", "3.13"]
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: ${{ matrix.python }}
+      - run: ci/nox -s release -- "$VERSION"
+        env:
+          VERSION: ${{ matrix.python }}

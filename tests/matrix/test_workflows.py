@@ -46,6 +46,17 @@ def test_an_unknown_session_lists_the_valid_ones_and_stops_a_bisection():
     assert "* tests-cuda126" in output(*nox, "tests-cuda126", "--", "-s", "tests-cuda127")
 
 
+def test_another_torch_gets_an_environment_of_its_own():
+    show = [sys.executable, "-c", "from ci.environment import VENV; print(VENV.name)"]
+
+    def with_version(version):
+        env = os.environ | {"SYMM_CI_TORCH": "cpu", "SYMM_CI_TORCH_VERSION": version, "PYTHONPATH": str(ROOT)}
+        return subprocess.run(show, env=env, capture_output=True, text=True, timeout=120)
+
+    assert with_version("2.14.1").stdout == "shared-cpu-2.14.1\n"
+    assert "must be a release such as 2.14.1, not '../x'" in with_version("../x").stderr
+
+
 def test_the_planned_shards_cover_the_matrix():
     own = [cell for shard in plan()["shards"] for cell in options.parse("matrix", ["--shard", shard]).own]
     assert own == options.parse("matrix", []).cells
@@ -67,7 +78,7 @@ def test_a_job_only_calls_scripts_and_holds_no_credentials(name):
             assert os.access(ROOT / script, os.X_OK)
             assert not re.search(r"\$\{\{|[\n;&|]", step["run"])
         else:
-            assert re.fullmatch(r"actions/(checkout|upload-artifact|download-artifact)@\S+", step["uses"])
+            assert re.fullmatch(r"actions/(checkout|setup-python|(up|down)load-artifact)@\S+", step["uses"])
             assert "checkout" not in step["uses"] or step["with"]["persist-credentials"] is False
 
 
