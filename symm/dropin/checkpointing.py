@@ -22,7 +22,7 @@ def keep_collectives() -> None:
                 _unmark(node)
         keep_ordered_ops(module)
 
-    partitioners.force_save_effectful_ops = unmarking
+    partitioners.force_save_effectful_ops = unmarking  # type: ignore[assignment]
 
 
 def _unmark(node: torch.fx.Node) -> None:

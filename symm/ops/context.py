@@ -2,17 +2,15 @@
 
 import ctypes
 import math
-import os
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from symm import kernels
 from symm.backends.base import MIB, Device
 from symm.backends.gpu import Gpu
 from symm.driver import abi
@@ -23,7 +21,8 @@ from symm.memory.blocks import use
 from symm.memory.rendezvous import rendezvous
 from symm.memory.signals import GpuSignals
 from symm.ops import jobs, operands
-from symm.ops.jobs import ARRIVE_EARLY, MEET_AFTER, MEET_BEFORE, Job
+from symm.ops.jobs import MEET_AFTER, MEET_BEFORE, Job
+from symm.ops.launches import Planner, Prepared
 from symm.ops.operands import Operand
 from symm.settings import settings
 
@@ -32,24 +31,6 @@ _SMALLEST_WORKSPACE = MIB
 _MOST_REMEMBERED = 256
 
 T = TypeVar("T")
-
-
-class Step(NamedTuple):
-    packed: bytes
-    kernel: int
-    blocks: int
-    threads: int
-
-
-_BARRIER = Step(b"", 0, 0, 0)
-
-
-class Prepared(NamedTuple):
-    """A job that is ready to run, any number of times."""
-
-    call: str
-    flags: int
-    steps: tuple[Step, ...]
 
 
 def context(group: object, device: Device) -> "Context":
@@ -92,23 +73,10 @@ class Context:
         lane = self.allocate_together(jobs.LANE_SIZE, zeroed=True)
         self._handle = rendezvous(lane, group)  # type: ignore[arg-type]
         link = self._handle._binding.link
-        self._lanes = self._handle.buffer_ptrs
         self.status = link.signals.status if isinstance(link.signals, GpuSignals) else 0
-        self._takes_turns = False
+        self.planner = Planner(group, self._handle.buffer_ptrs, self.status, self.timeout_ms)
         if self.gpu is not None:
-            self._plan_launches(self.gpu, link.uuids)
-
-    def _plan_launches(self, gpu: Gpu, uuids: list[str]) -> None:
-        sharing = uuids.count(gpu.uuid)
-        with Round(self.group, "prepare its collectives") as round:
-            round.timeout = settings().timeout
-            processors = gpu.attribute(abi.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
-            self._most_blocks = 2 * processors
-            # Blocks that wait must leave whole SMs free: a peer on this GPU may have a matmul to finish
-            # first. So a larger job meets in a launch of its own.
-            self._waiting_blocks = max(processors // (2 * sharing), 1)
-            # Without MPS, a kernel that waits for a peer on the same GPU keeps it out for a whole time slice.
-            self._takes_turns = any(round.gather(sharing > 1 and not _under_mps(gpu)))
+            self.planner.use_gpu(self.gpu, link.uuids)
 
     def allocate_together(self, nbytes: int, *, zeroed: bool = False) -> Tensor:
         """Bytes that have met the group. If one rank is out of memory, all raise."""
@@ -166,43 +134,9 @@ class Context:
 
     def prepare(self, job: Job) -> Prepared:
         if self.gpu is None:
-            return Prepared(job.call, job.flags, (self._step(job, job.flags),))
-        items = job.rows * job.columns * job.dtype.itemsize // 16
-        blocks = -(-items // jobs.THREADS)
-        with self.committed():
-            if self._takes_turns:
-                steps = self._steps_in_turns(job, blocks)
-            elif not job.flags & MEET_BEFORE:
-                steps = [self._step(job, job.flags, blocks)]
-            elif blocks <= 4 * self._waiting_blocks:
-                steps = [self._step(job, job.flags, min(blocks, self._waiting_blocks))]
-            else:
-                steps = [self._step(Job(job.call, dtype=job.dtype), MEET_BEFORE)]
-                steps.append(self._step(job, job.flags & ~MEET_BEFORE, blocks))
-        return Prepared(job.call, job.flags, tuple(steps))
-
-    def _steps_in_turns(self, job: Job, blocks: int) -> list[Step]:
-        """Barriers do the waiting. The ranks arrive ahead of the first, so the kernel need only compare."""
-        steps = []
-        if before := job.flags & MEET_BEFORE:
-            steps += [self._step(Job(job.call, dtype=job.dtype), ARRIVE_EARLY), _BARRIER]
-        if before or job.sources:
-            steps.append(self._step(job, before, blocks))
-        return [*steps, _BARRIER] if job.flags & MEET_AFTER else steps
-
-    def _step(self, job: Job, flags: int, blocks: int = 1) -> Step:
-        packed = job.pack(self.status, self.timeout_ms, self.rank, self._lanes, flags)
-        if self.gpu is None:
-            return Step(packed, 0, 0, 0)
-        kernel = self.kernel(job.code, multicast=bool(job.multicast_source or job.multicast_target))
-        # A bare meeting is one small block, which fits on an SM beside a matmul's.
-        threads = jobs.THREADS if job.sources else -(-self.world // 32) * 32
-        return Step(packed, kernel, min(max(blocks, 1), self._most_blocks), threads)
-
-    def kernel(self, code: int, *, multicast: bool) -> int:
-        assert self.gpu is not None
-        options = f"-DDTYPE={code}", f"-DBUCKET={jobs.bucket(self.world)}", *["-DMULTICAST"] * multicast
-        return kernels.load(self.gpu, "collective.cu", "collective", options)
+            return self.planner.prepare(job)
+        with self.committed():  # It may have to compile and load a kernel.
+            return self.planner.prepare(job)
 
     def run(self, job: Prepared, out: int = 0) -> None:
         call, flags, steps = job
@@ -283,14 +217,6 @@ class Context:
     def refuse_capture(self, what: str) -> None:
         if self.device.capturing(self.device.stream()):
             raise SymmError(f"{what} cannot be captured in a CUDA graph. Run the op once before the capture.")
-
-
-def _under_mps(gpu: Gpu) -> bool:
-    if gpu.driver.version >= 12030:
-        return bool(gpu.attribute(abi.CU_DEVICE_ATTRIBUTE_MPS_ENABLED))
-    return os.path.exists(
-        os.path.join(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps"), "control")
-    )
 
 
 def _follow(gpu: Gpu, earlier: int, later: int) -> None:

@@ -12,7 +12,8 @@ from torch import Tensor
 from symm.backends.base import MIB
 from symm.memory import tensors
 from symm.ops import movement, operands, reductions
-from symm.ops.context import Context, Prepared, context
+from symm.ops.context import Context, context
+from symm.ops.launches import Prepared
 from symm.ops.operands import Operand
 
 PIECE_BYTES = 16 * MIB

@@ -11,10 +11,11 @@ from symm.backends.base import round_up
 from symm.group import resolve
 from symm.memory import tensors
 from symm.ops import operands
-from symm.ops.context import Prepared, context
+from symm.ops.context import context
 from symm.ops.copier import copier
 from symm.ops.fakes import outermost, resized
 from symm.ops.jobs import MEET_BEFORE, Job
+from symm.ops.launches import Prepared
 from symm.ops.movement import peers_from
 
 

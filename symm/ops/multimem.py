@@ -147,7 +147,7 @@ def _trial(ctx: Context, dtype: torch.dtype) -> str | None:
     expected = result()
     job.multicast_target = trial.multicast(start)
     job.multicast_source = 0 if dtype is torch.uint8 else job.multicast_target
-    failure = _agree(ctx, lambda: ctx.kernel(job.code, multicast=True))
+    failure = _agree(ctx, lambda: ctx.planner.kernel(job.code, multicast=True))
     return failure or _agree(ctx, compare)
 
 

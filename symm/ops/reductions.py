@@ -14,8 +14,9 @@ from symm._native import Lease
 from symm.group import resolve
 from symm.memory.blocks import use
 from symm.ops import jobs, operands
-from symm.ops.context import Context, Prepared, context
+from symm.ops.context import Context, context
 from symm.ops.jobs import Job
+from symm.ops.launches import Prepared
 from symm.ops.operands import Operand
 
 Builder = Callable[[Context, Operand, int], Job]
