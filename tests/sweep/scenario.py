@@ -20,6 +20,7 @@ import torch.distributed as dist
 
 import symm
 from symm import shim, testing
+from symm.driver.table import TABLE
 
 RANKS = 3
 LENGTH = 64
@@ -67,8 +68,13 @@ SETUPS = {
     ),
     # A unique id holds a descriptor, and neither library has a call that gives back an unused one.
     "nccl": Setup("NCCL", keeps=("descriptor",), calls=("ncclCommWindowRegister",)),
+    # Without virtual memory, the heap that NVSHMEM keeps for life is a plain allocation. We make none there.
     "nvshmem": Setup(
-        "NVSHMEM", keeps=("descriptor",), calls=("nvshmem_malloc",), reuses=False, collective_empty=True
+        "NVSHMEM",
+        keeps=("descriptor", "device_memory", "ipc_mapping"),
+        calls=("nvshmem_malloc",),
+        reuses=False,
+        collective_empty=True,
     ),
 }
 
@@ -290,7 +296,10 @@ def checker(setup):
                 assert setup.fallbacks is None or result["fallbacks"] == set(setup.fallbacks)
             if fault and fault.hides and not result["worked"]:
                 assert not any(each["worked"] for each in living)
-                assert fault.function in result["errors"][0], f"the refusal is unclear: {result['errors']}"
+                # Of a function that only the vendor calls, the library can name only the vendor's own call.
+                theirs = fault.function.startswith("cu") and fault.function not in TABLE
+                named = setup.backend.lower() if theirs else fault.function
+                assert named in result["errors"][0], f"the refusal is unclear: {result['errors']}"
             elif fault and setup.collective_empty and not result["worked"]:
                 assert not any(each["worked"] for each in living)
                 assert len(living) < RANKS or "Restart" in result["errors"][-1], result["errors"]
