@@ -10,6 +10,7 @@ from symm.ops import matmul
 from symm.ops.fakes import as_dtype, resized
 
 _TENSOR_WISE, _ROW_WISE, _NO_SWIZZLE = 0, 1, 0
+_CPU_SCALES_ROWS = torch.__version__ >= "2.13"
 
 
 @torch.no_grad()
@@ -46,10 +47,8 @@ def all_gather_matmul(
 
     def multiply(rank: int, shards: list[Tensor], outs: list[Tensor]) -> None:
         scale = _aligned(shards[1]) if scales is None else scales[rank]
-        for (b, b_scale, bias, result_scale, dtype, fast), out in zip(
-            zip(*columns, strict=True), outs, strict=True
-        ):
-            torch._scaled_mm(shards[0], b, scale, b_scale, bias, result_scale, dtype, fast, out=out)
+        for b, b_scale, bias, result_scale, _, fast, out in zip(*columns, outs, strict=True):
+            _multiply(shards[0], b, scale, b_scale, bias, result_scale, fast, out)
 
     products = [(b.shape[1], dtype) for b, dtype in zip(bs, dtypes, strict=True)]
     return matmul.gather_and_multiply([a, a_scale] if travels else [a], products, dim, group_name, multiply)
@@ -94,11 +93,31 @@ def matmul_reduce_scatter(
     )
 
     def multiply(rank: int, out: Tensor) -> None:
-        torch._scaled_mm(
-            lefts[rank], b, scales[rank], b_scale, bias, result_scale, dtype, use_fast_accum, out=out
-        )
+        _multiply(lefts[rank], b, scales[rank], b_scale, bias, result_scale, use_fast_accum, out)
 
     return matmul.multiply_and_scatter(a, shape, dtype, reduce_op, dim, group_name, multiply)
+
+
+def _multiply(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    bias: Tensor | None,
+    result_scale: Tensor | None,
+    fast: bool,
+    out: Tensor,
+) -> None:
+    if _CPU_SCALES_ROWS or not a.is_cpu or a_scale.numel() == b_scale.numel() == 1:
+        torch._scaled_mm(a, b, a_scale, b_scale, bias, result_scale, out.dtype, fast, out=out)
+        return
+    if b_scale.shape != (1, b.shape[1]):
+        raise ValueError(f"a row-wise B_scale must have shape {[1, b.shape[1]]}, not {list(b_scale.shape)}")
+    product = (a.float() @ b.float()).mul_(a_scale).mul_(b_scale)
+    if bias is not None:
+        product += bias
+    # As in torch, only an fp8 result is scaled.
+    out.copy_(product / result_scale if result_scale is not None and out.itemsize == 1 else product)
 
 
 def _check_kinds(scalings: tuple[int, int], swizzles: tuple[int, int]) -> None:
