@@ -30,6 +30,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "gpu: needs a real GPU; deselected without --symm-real",
         "host: does not depend on the driver, so one run serves every driver",
         "toolkit: needs NVIDIA's headers or NVRTC, from the folder that SYMM_TEST_TOOLKIT_DIR names",
+        "xdist_group: tests that share ranks, for `-n N --dist loadgroup`",
     ):
         config.addinivalue_line("markers", line)
 
