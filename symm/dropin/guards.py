@@ -34,7 +34,8 @@ def add_to_graphs() -> None:
         if not (sizes := _group_sizes(calls)):
             return compile_graph(self, module, *args, **keywords)
         install_guard(GlobalStateSource().make_guard(functools.partial(_guard_groups, sizes=sizes)))
-        # The caches on disk outlive the process, and the next run may have more ranks.
+        # The caches on disk outlive the process, and the next run may have more ranks. Torch 2.13 happens
+        # to leave graphs with ordered ops out of them, but does not promise to.
         config: Any = torch.compiler.config
         with config.patch(cache_key_tag=f"{config.cache_key_tag}+symm{sizes}"):
             return compile_graph(self, module, *args, **keywords)

@@ -205,23 +205,25 @@ def test_a_wrapper_of_a_collective_keeps_its_own_code(rank):
 
 
 @on_the_host
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-@pytest.mark.symm(env={"ATEN_CPU_CAPABILITY": "default", "TORCHINDUCTOR_COMPILE_THREADS": "1"})
-def test_a_graph_follows_its_groups_size(rank, backend):
-    """With Inductor, the second graph could also come from the caches."""
+def test_a_graph_and_its_cache_key_follow_its_groups_size(rank):
+    tags = []
+
+    def backend(module, inputs):
+        tags.append(torch.compiler.config.cache_key_tag)
+        return torch._dynamo.lookup_backend("aot_eager")(module, inputs)
 
     def program(a):
         gathered, _ = ops.fused_all_gather_matmul(a, [a], 0, "0")
         return gathered, gathered.sum() / len(gathered)
 
     fast = compiled(program, backend=backend)
-    with torch._inductor.config.patch({"cpp.vec_isa_ok": False}):
-        for size in (2, 1):
-            gathered, mean = fast(torch.ones(2, 2))
-            assert (len(gathered), mean.item()) == (2 * size, 2)
-            dist.barrier()
-            dist.destroy_process_group()
-            dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    for size in (2, 1):
+        gathered, mean = fast(torch.ones(2, 2))
+        assert (len(gathered), mean.item()) == (2 * size, 2)
+        dist.barrier()
+        dist.destroy_process_group()
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    assert len(tags) == len(set(tags)) == 2
 
 
 @on_the_host
