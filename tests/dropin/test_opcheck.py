@@ -46,8 +46,9 @@ def test_every_op_passes_opcheck(rank):
         op, args = getattr(torch.ops.symm, name).default, samples.arguments(name)
         with first, second, comparing_fp8():
             results = torch.library.opcheck(op, args, raise_exception=False)
-        if name == "get_remote_tensors":  # This check clones the input inside its graph.
-            assert "not symmetric memory" in str(results.pop(AOT))
+        if name == "get_remote_tensors":
+            if torch.__version__ < "2.14":  # There the check clones the input inside its graph.
+                assert "not symmetric memory" in str(results.pop(AOT))
         elif is_one_sided(name):
             assert "cannot be part of a compiled graph" in str(results.pop(AOT)), name
         assert set(results.values()) == {"SUCCESS"}, (name, results)
