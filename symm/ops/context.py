@@ -62,7 +62,6 @@ class Context:
         self.group, self.device = group, device
         self.rank, self.world = group.rank, group.size
         self.gpu = device if isinstance(device, Gpu) else None
-        self.timeout_ms = math.ceil(settings().timeout * 1000)
         self.extras: dict[Any, Any] = {}  # what single ops remember
         self._debug = self.gpu is not None and settings().debug
         self._workspace: Operand | None = None
@@ -74,7 +73,7 @@ class Context:
         self._handle = rendezvous(lane, group)  # type: ignore[arg-type]
         link = self._handle._binding.link
         self.status = link.signals.status if isinstance(link.signals, GpuSignals) else 0
-        self.planner = Planner(group, self._handle.buffer_ptrs, self.status, self.timeout_ms)
+        self.planner = Planner(group, self._handle.buffer_ptrs, self.status)
         if self.gpu is not None:
             self.planner.use_gpu(self.gpu, link.uuids)
 
@@ -148,7 +147,7 @@ class Context:
         try:
             for packed, kernel, blocks, threads in steps:
                 if not kernel:
-                    self._handle.barrier(0, self.timeout_ms)
+                    self._handle.barrier(0, self.planner.timeout_ms)
                     continue
                 parameter = _ADDRESS(out) + packed
                 gpu.launch(

@@ -1,5 +1,6 @@
 """A job as launches: how many, of which kernel and how large, and where the ranks wait for each other."""
 
+import math
 import os
 from typing import NamedTuple
 
@@ -33,8 +34,9 @@ class Prepared(NamedTuple):
 class Planner:
     """Plans for the host, where a job is one step, until it is given a GPU."""
 
-    def __init__(self, group: Group, lanes: list[int], status: int, timeout_ms: int) -> None:
-        self._group, self._lanes, self._status, self._timeout_ms = group, lanes, status, timeout_ms
+    def __init__(self, group: Group, lanes: list[int], status: int) -> None:
+        self._group, self._lanes, self._status = group, lanes, status
+        self.timeout_ms = math.ceil(settings().timeout * 1000)
         self._gpu: Gpu | None = None
 
     def use_gpu(self, gpu: Gpu, uuids: list[str]) -> None:
@@ -77,7 +79,7 @@ class Planner:
         return [*steps, _BARRIER] if job.flags & MEET_AFTER else steps
 
     def _step(self, job: Job, flags: int, blocks: int = 1) -> Step:
-        packed = job.pack(self._status, self._timeout_ms, self._group.rank, self._lanes, flags)
+        packed = job.pack(self._status, self.timeout_ms, self._group.rank, self._lanes, flags)
         if self._gpu is None:
             return Step(packed, 0, 0, 0)
         kernel = self.kernel(job.code, multicast=bool(job.multicast_source or job.multicast_target))

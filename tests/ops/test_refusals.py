@@ -128,7 +128,7 @@ def test_a_collective_that_a_peer_never_calls_has_a_deadline(rank, device):
     dist.barrier()
     if rank == 0:
         ctx = context.context("0", operands.device_of(x))
-        ctx.timeout_ms = 100
+        ctx.planner.timeout_ms = 100
         with pytest.raises(symm.BrokenGroupError, match=r"timed out after 100 ms .* waiting for rank 1"):  # noqa: PT012
             symm.all_reduce(x[:8], "0")
             symm.synchronize()
