@@ -10,6 +10,8 @@ from symm.ops.table import BY_NAME
 # The host, and the GPU: simulated, or real under --symm-real.
 HOST = pytest.param("cpu", marks=[pytest.mark.host, pytest.mark.symm(shim=False)])
 both_devices = pytest.mark.parametrize("device", [HOST, "cuda"])
+# The simulated GPU's tensors are CPU tensors, so a test of the compiler alone learns nothing more from it.
+real_devices = pytest.mark.parametrize("device", [HOST, pytest.param("cuda", marks=pytest.mark.gpu)])
 
 
 class Samples:

@@ -6,7 +6,7 @@ import gc
 import pytest
 import torch
 import torch.distributed as dist
-from samples import Samples, both_devices, is_one_sided, outcome
+from samples import Samples, both_devices, is_one_sided, outcome, real_devices
 from torch.utils.checkpoint import checkpoint
 
 import symm
@@ -157,9 +157,9 @@ def test_one_sided_ops_are_refused_with_advice(rank):
             compiled(program)(samples.arguments(name))
 
 
-@on_the_host
-def test_inductor_reads_remote_tensors_and_leaves_them_alone(rank):
-    b = Samples("cpu").share(torch.full((4, 4), rank + 1.0))
+@real_devices
+def test_inductor_reads_remote_tensors_and_leaves_them_alone(rank, device):
+    b = Samples(device).share(torch.full((4, 4), rank + 1.0))
     handle = symm.rendezvous(b, "0")
 
     def program(b):
@@ -174,10 +174,10 @@ def test_inductor_reads_remote_tensors_and_leaves_them_alone(rank):
     assert theirs.data_ptr() == handle.buffer_ptrs[1 - rank]
 
 
-@on_the_host
+@real_devices
 @pytest.mark.symm(env={"ATEN_CPU_CAPABILITY": "default", "TORCHINDUCTOR_COMPILE_THREADS": "1"})
-def test_inductor_keeps_a_clone_of_a_remote_tensor(rank):
-    b = Samples("cpu").share(torch.full((4,), rank + 1.0))
+def test_inductor_keeps_a_clone_of_a_remote_tensor(rank, device):
+    b = Samples(device).share(torch.full((4,), rank + 1.0))
     handle = symm.rendezvous(b, "0")
 
     def program(b, index):
@@ -187,7 +187,7 @@ def test_inductor_keeps_a_clone_of_a_remote_tensor(rank):
 
     handle.barrier()
     with torch._inductor.config.patch({"cpp.vec_isa_ok": False}):
-        total, copy = compiled(program, backend="inductor")(b, torch.tensor([0]))
+        total, copy = compiled(program, backend="inductor")(b, torch.tensor([0], device=b.device))
     handle.barrier()
     assert b.tolist() == [rank + 1] * 4
     b.fill_(99)
@@ -204,9 +204,9 @@ def test_a_wrapper_of_a_collective_keeps_its_own_code(rank):
     assert compiled(lambda x: mean(x, "0"))(torch.ones(2) + rank).tolist() == [1.5] * 2
 
 
-@on_the_host
-def test_a_graph_and_its_cache_key_follow_its_groups_size(rank):
-    tags = []
+@real_devices
+def test_a_graph_and_its_cache_key_follow_its_groups_size(rank, device):
+    tags, where = [], Samples(device).device
 
     def backend(module, inputs):
         tags.append(torch.compiler.config.cache_key_tag)
@@ -218,7 +218,7 @@ def test_a_graph_and_its_cache_key_follow_its_groups_size(rank):
 
     fast = compiled(program, backend=backend)
     for size in (2, 1):
-        gathered, mean = fast(torch.ones(2, 2))
+        gathered, mean = fast(torch.ones(2, 2, device=where))
         assert (len(gathered), mean.item()) == (2 * size, 2)
         dist.barrier()
         dist.destroy_process_group()
@@ -269,22 +269,22 @@ def test_views_are_refused_with_advice(rank):
         assert not view.any()
 
 
-@on_the_host
+@real_devices
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
-def test_a_graph_traced_for_an_ordinary_tensor_does_not_take_a_view(rank, mode):
+def test_a_graph_traced_for_an_ordinary_tensor_does_not_take_a_view(rank, mode, device):
     programs = (
         lambda x: x[rank].add_(1),
-        lambda x: symm.all_reduce(torch.ones(2), "0") + x,
-        lambda x: ops.fused_matmul_reduce_scatter(x, torch.ones(2, 2), "sum", 0, "0"),
+        lambda x: symm.all_reduce(x.new_ones(2), "0") + x,
+        lambda x: ops.fused_matmul_reduce_scatter(x, x.new_ones(2, 2), "sum", 0, "0"),
     )
     with mode():
-        handle = symm.rendezvous(Samples("cpu").share(torch.zeros(2, 2)), "0")
+        handle = symm.rendezvous(Samples(device).share(torch.zeros(2, 2)), "0")
         view = handle.get_buffer(1 - rank, (2, 2), torch.float32)
         for program in programs:
             fast = compiled(program)
-            fast(torch.zeros(2, 2))
+            fast(torch.zeros_like(view))
             with torch.compiler.set_stance("fail_on_recompile"):
-                fast(torch.ones(2, 2))
+                fast(torch.ones_like(view))
             with pytest.raises(Exception, match=r"a view .* cannot be part of a compiled graph"):
                 fast(view)
     assert not view.any()

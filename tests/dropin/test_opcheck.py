@@ -4,14 +4,14 @@ from unittest import mock
 
 import pytest
 import torch
-from samples import Samples, is_one_sided
+from samples import Samples, is_one_sided, real_devices
 from torch.testing._internal.optests import generate_tests
 
 import symm
 from symm.dropin import calls
 from symm.ops.table import BY_NAME
 
-pytestmark = [pytest.mark.host, pytest.mark.symm(shim=False, timeout=300)]
+pytestmark = pytest.mark.symm(timeout=300)
 AOT = "test_aot_dispatch_dynamic"
 
 
@@ -39,8 +39,9 @@ def comparing_fp8():
     return mock.patch("torch.allclose", compare)
 
 
-def test_every_op_passes_opcheck(rank):
-    samples = Samples("cpu")
+@real_devices
+def test_every_op_passes_opcheck(rank, device):
+    samples = Samples(device)
     first, second = keeping_symmetry(samples)
     for name in BY_NAME:
         op, args = getattr(torch.ops.symm, name).default, samples.arguments(name)
@@ -54,7 +55,8 @@ def test_every_op_passes_opcheck(rank):
         assert set(results.values()) == {"SUCCESS"}, (name, results)
 
 
+@real_devices
 @pytest.mark.parametrize("name", ["two_shot_all_reduce_", "all_to_all_vdev", "fused_all_gather_matmul"])
-def test_the_op_that_graphs_run_passes_opcheck(rank, name):
-    args = calls.pack(BY_NAME[name], Samples("cpu").arguments(name), {})
+def test_the_op_that_graphs_run_passes_opcheck(rank, name, device):
+    args = calls.pack(BY_NAME[name], Samples(device).arguments(name), {})
     assert set(torch.library.opcheck(torch.ops.symm._collective.default, args).values()) == {"SUCCESS"}
