@@ -1,4 +1,5 @@
 import os
+from collections import ChainMap
 from pathlib import Path
 
 import pytest
@@ -42,9 +43,12 @@ def _follows_the_driver_option(item: pytest.Item) -> bool:
     return not any(mark.get("driver") or mark.get("shim") is False for mark in marks)
 
 
-def _describes_hardware(item: pytest.Item) -> bool:
-    marks = {key: value for mark in item.iter_markers("symm") for key, value in mark.kwargs.items()}
-    return not marks.get("real") and any(marks.get(key) for key in ("driver", "toolkit", "gpus", "settings"))
+def _needs_the_simulator(item: pytest.Item) -> bool:
+    """A GPU machine's only NVRTC may be too new for a simulated driver, so these do not run there."""
+    marks = ChainMap(*(mark.kwargs for mark in item.iter_markers("symm")))
+    if marks.get("real") is not None:
+        return not marks["real"]
+    return any(marks.get(key) for key in ("driver", "toolkit", "gpus", "settings"))
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
@@ -54,7 +58,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         if item.get_closest_marker("gpu") and not real:
             item.user_properties.append(("symm_ran_on", "not run (needs a GPU and --symm-real)"))
             dropped.append(item)
-        elif real and _describes_hardware(item):
+        elif real and _needs_the_simulator(item):
             item.user_properties.append(("symm_ran_on", "not run (needs the simulator)"))
             dropped.append(item)
         elif dependent and not _follows_the_driver_option(item):
