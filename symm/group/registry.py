@@ -21,16 +21,19 @@ _lock = threading.Lock()
 
 
 def process_group(group: object) -> dist.ProcessGroup:
-    if isinstance(group, dist.ProcessGroup):
-        return group
-    if not dist.is_initialized():
-        raise ValueError(f"no process group {group!r}: call torch.distributed.init_process_group first")
+    # Names come first: every op passes one, and the other checks cost more than the lookup.
     if isinstance(group, str):
         try:
             return _resolve_process_group(group)  # type: ignore[arg-type]
         except RuntimeError:
-            names = ", ".join(map(repr, dist.distributed_c10d._world.pg_names.values()))
-            raise ValueError(f"no process group is named {group!r}. This rank is in: {names}") from None
+            pass
+    elif isinstance(group, dist.ProcessGroup):
+        return group
+    if not dist.is_initialized():
+        raise ValueError(f"no process group {group!r}: call torch.distributed.init_process_group first")
+    if isinstance(group, str):
+        names = ", ".join(map(repr, dist.distributed_c10d._world.pg_names.values()))
+        raise ValueError(f"no process group is named {group!r}. This rank is in: {names}")
     if isinstance(group, int) and group == dist.GroupMember.NON_GROUP_MEMBER:
         raise ValueError(f"rank {dist.get_rank()} is not a member of this group")
     raise TypeError(f"group must be a ProcessGroup, such as dist.group.WORLD, or its name, not {group!r}")

@@ -36,9 +36,11 @@ def use(lease: Lease) -> int:
     """Note that the current stream, which is returned, is about to use a block or its peers' blocks."""
     block: Block = lease.block
     pool = block.pool
-    pool.check()
-    stream = pool.device.stream()
-    block.used_on(stream)
+    # Every op comes through here, and these two tests cost less than the calls.
+    if pool.inherited:
+        pool.check()
+    if (stream := pool.device.stream()) not in block.streams:
+        block.used_on(stream)
     if stream and pool.device.capturing(stream):
         pool.captured.add(lease)  # A graph may be replayed at any time, and we cannot see it die.
     return stream

@@ -141,7 +141,8 @@ class Context:
         call, flags, steps = job
         if (gpu := self.gpu) is None:
             return self._run_on_host(_ADDRESS(out) + steps[0].packed, call)
-        stream = self.order()
+        if (stream := gpu.stream()) != self._stream:
+            self.order()
         if self._debug and flags & MEET_BEFORE and not gpu.capturing(stream):
             compare_calls(self.group, call)
         try:

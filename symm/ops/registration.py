@@ -53,10 +53,14 @@ def register_all() -> None:
 
 
 def kernel(op: Op) -> Function:
-    function, returned, silent = op.function, op.returned, op.returns == "()"
+    returned, silent = op.returned, op.returns == "()"
+    function: Function | None = None
 
     def run(*args: Any, **keywords: Any) -> Any:
-        result = implementation(function)(*args, **keywords)
+        nonlocal function
+        if function is None:
+            function = implementation(op.function)
+        result = function(*args, **keywords)
         if returned is not None:
             return args[returned]
         return None if silent else result
