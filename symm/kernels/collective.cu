@@ -2,7 +2,8 @@
 // native/job.c is the host twin and describes the meetings.
 //
 // Compiled for one DTYPE and for BUCKET, the most ranks that the parameter has room for. With MULTICAST it
-// loads or stores through the job's multicast addresses wherever it moves 16 bytes at a time.
+// loads or stores through the job's multicast addresses wherever it moves 16 bytes at a time. With
+// STREAMING it tells the cache that it will not touch those bytes again.
 #include "wait.cuh"
 
 #include "numbers.cuh"
@@ -80,6 +81,26 @@ __device__ void multicast_store(char *address, uint4 bits) {
 }
 #endif
 
+// A choice at run time would cost more registers than the 16-bit types have to spare.
+template <int N> __device__ Item<N> load(const char *address) {
+#ifdef STREAMING
+    if constexpr (sizeof(Item<N>) == 16) {
+        Item<N> item;
+        (uint4 &)item = __ldcs((const uint4 *)address);
+        return item;
+    }
+#endif
+    return *(const Item<N> *)address;
+}
+
+template <int N> __device__ void store(char *address, const Item<N> &item) {
+#ifdef STREAMING
+    if constexpr (sizeof(Item<N>) == 16)
+        return __stcs((uint4 *)address, (const uint4 &)item);
+#endif
+    *(Item<N> *)address = item;
+}
+
 // Loads are issued in groups, before any is used, so that each thread has several in flight.
 template <int N, int ITEMS>
 __device__ void combine_items(const Job &job, const u64 (&from)[ITEMS], Item<N> (&results)[ITEMS]) {
@@ -105,7 +126,7 @@ __device__ void combine_items(const Job &job, const u64 (&from)[ITEMS], Item<N> 
             for (int at = 0; at < ITEMS * GROUP; at++)
                 if (first + at % GROUP < job.source_count)
                     loaded[at / GROUP][at % GROUP] =
-                        *(const Item<N> *)(job.sources[first + at % GROUP] + from[at / GROUP]);
+                        load<N>(job.sources[first + at % GROUP] + from[at / GROUP]);
 #pragma unroll
             for (int at = 0; at < ITEMS * GROUP; at++)
                 if (first + at % GROUP < job.source_count)
@@ -129,7 +150,7 @@ template <int N> __device__ void store_item(const Job &job, u64 to, const Item<N
             return multicast_store(job.multicast_target + to, (const uint4 &)result);
 #endif
     for (u32 target = 0; target < job.target_count; target++)
-        *(Item<N> *)(job.targets[target] + to) = result;
+        store(job.targets[target] + to, result);
 }
 
 // Covers `per_row` items of N elements in each row, from `start` bytes in.

@@ -21,6 +21,7 @@ class Step(NamedTuple):
 
 
 _BARRIER = Step(b"", 0, 0, 0)
+_STREAMED = 16 << 20  # bytes; a smaller result is worth keeping in the cache for the next kernel
 
 
 class Prepared(NamedTuple):
@@ -66,7 +67,7 @@ class Planner:
             steps = [self._step(job, job.flags, min(blocks, self._waiting_blocks))]
         else:
             steps = [self._step(Job(job.call, dtype=job.dtype), MEET_BEFORE)]
-            steps.append(self._step(job, job.flags & ~MEET_BEFORE, blocks))
+            steps.append(self._step(job, job.flags & ~MEET_BEFORE, blocks, streaming=_streams(job)))
         return Prepared(job.call, job.flags, tuple(steps))
 
     def _steps_in_turns(self, job: Job, blocks: int) -> list[Step]:
@@ -78,19 +79,28 @@ class Planner:
             steps.append(self._step(job, before, blocks))
         return [*steps, _BARRIER] if job.flags & MEET_AFTER else steps
 
-    def _step(self, job: Job, flags: int, blocks: int = 1) -> Step:
+    def _step(self, job: Job, flags: int, blocks: int = 1, *, streaming: bool = False) -> Step:
         packed = job.pack(self._status, self.timeout_ms, self._group.rank, self._lanes, flags)
         if self._gpu is None:
             return Step(packed, 0, 0, 0)
-        kernel = self.kernel(job.code, multicast=bool(job.multicast_source or job.multicast_target))
+        multicast = bool(job.multicast_source or job.multicast_target)
+        kernel = self.kernel(job.code, multicast=multicast, streaming=streaming)
         # A bare meeting is one small block, which fits on an SM beside a matmul's.
         threads = jobs.THREADS if job.sources else -(-self._group.size // 32) * 32
         return Step(packed, kernel, min(max(blocks, 1), self._most_blocks), threads)
 
-    def kernel(self, code: int, *, multicast: bool) -> int:
+    def kernel(self, code: int, *, multicast: bool, streaming: bool = False) -> int:
         assert self._gpu is not None
-        options = f"-DDTYPE={code}", f"-DBUCKET={jobs.bucket(self._group.size)}", *["-DMULTICAST"] * multicast
+        forms = ["-DMULTICAST"] * multicast + ["-DSTREAMING"] * streaming
+        options = f"-DDTYPE={code}", f"-DBUCKET={jobs.bucket(self._group.size)}", *forms
         return kernels.load(self._gpu, "collective.cu", "collective", options)
+
+
+def _streams(job: Job) -> bool:
+    """For large all-reduces. Two ranks gain nothing by it, and 64-bit types would run out of registers."""
+    ranks, itemsize = len(job.sources), job.dtype.itemsize
+    large = ranks * job.columns * itemsize >= _STREAMED
+    return job.targets == job.sources and large and ranks > 2 and itemsize < 8
 
 
 def _under_mps(gpu: Gpu) -> bool:

@@ -90,6 +90,13 @@ def test_a_large_collective_leaves_room_for_a_peers_matmul(rank):
     assert x.unique().tolist() == [24]
 
 
+@pytest.mark.parametrize("size", [pytest.param(size, marks=pytest.mark.symm(ranks=size)) for size in (2, 4)])
+def test_a_streamed_all_reduce_gives_each_elements_sum(rank, size):
+    ramp = torch.arange((8 << 20) + 3, dtype=torch.int32, device="cuda")
+    x = filled(0, len(ramp), dtype=torch.int32).copy_(ramp + rank)
+    assert torch.equal(ops.two_shot_all_reduce_(x, "sum", "0"), size * ramp + sum(range(size)))
+
+
 def test_the_kernel_refuses_bad_splits(rank):
     x, out, splits = filled(1, 4, 2), filled(7, 4, 2), torch.tensor([9 * rank, 1], device="cuda")
     with pytest.raises(symm.BrokenGroupError, match="splits were negative or did not fit"):  # noqa: PT012
