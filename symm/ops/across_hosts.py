@@ -13,12 +13,14 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from symm.errors import SymmError
 from symm.group import Group, part_of, process_group
 from symm.ops import local
 from symm.ops.context import compare_calls
-from symm.ops.operands import as_bytes, describe
+from symm.ops.operands import as_bytes, describe, device_of
 from symm.settings import settings
 
+_TAG = 0x7379  # keeps our messages apart from the program's own, on backends that have tags
 _COMBINE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "sum": torch.add,
     "avg": torch.add,
@@ -39,6 +41,11 @@ class Hosts:
         self._leads = group.rank == self._team[0]
         self._others = [team for team in self._teams if team is not self._team]
         self._direct = tensor.is_cuda and "nccl" in dist.get_backend(self._torch_group)
+        if not self._direct and (device := device_of(tensor)).capturing(device.stream()):
+            raise SymmError(
+                "a collective between hosts cannot be captured in a CUDA graph, since it passes through the "
+                "CPU. Call it outside the capture."
+            )
         self._near = group.parts[0] if group.parts else part_of(group, self._torch_group, self._team)
         group.check()
         if self._direct and (Hosts, tensor.device) not in group.residents:
@@ -118,7 +125,8 @@ class Hosts:
         plan = [(dist.isend, rank, each if direct else each.cpu()) for rank, each in outgoing]
         plan += [(dist.irecv, rank, each) for (rank, _), each in zip(incoming, landing, strict=True)]  # type: ignore[misc]
         transfers = [
-            dist.P2POp(verb, each, group=self._torch_group, group_peer=rank) for verb, rank, each in plan
+            dist.P2POp(verb, each, group=self._torch_group, tag=_TAG, group_peer=rank)
+            for verb, rank, each in plan
         ]
         try:
             for work in dist.batch_isend_irecv(transfers) if transfers else ():

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ import two_nodes
 
 import symm
 from symm import shim
+from symm.ops.operands import device_of
 
 
 @pytest.mark.host
@@ -70,3 +72,22 @@ def test_gpu_tensors_need_no_fabric(rank):
     assert symm.all_reduce(tensor, "0").unique().tolist() == [6]
     assert torch.equal(symm.all_gather(torch.empty(15), tensor, "0"), torch.full([15], 6.0))
     assert shim.ledger().calls["cuMemCreate"]
+
+
+@pytest.mark.host
+@pytest.mark.symm(ranks=2, shim=False, env={"SYMM_HOST_ID": "a", "SYMM_HOST_ID_RANK1": "b"})
+def test_the_programs_own_message_is_left_alone(rank):
+    message = torch.full([4], 0.0 if rank else 100.0)
+    work = dist.irecv(message, 0) if rank else None
+    assert symm.all_reduce(torch.full([4], rank + 1.0), "0").tolist() == [3] * 4
+    (work or dist.isend(message, 1)).wait()
+    assert message.tolist() == [100] * 4
+
+
+@pytest.mark.symm(ranks=2, driver="560", settings={"host": "a", "rank.1.host": "b"})
+def test_a_capture_is_refused_with_advice(rank):
+    tensor = symm.broadcast(symm.empty(5, device="cuda").fill_(rank), "0", 1)
+    with mock.patch.object(device_of(tensor), "capturing", return_value=True):  # noqa: SIM117
+        with pytest.raises(symm.SymmError, match=r"between hosts cannot be captured.*outside the capture"):
+            symm.broadcast(tensor, "0")
+    assert symm.all_reduce(tensor, "0").tolist() == [2] * 5
