@@ -84,7 +84,7 @@ class Planner:
         if self._gpu is None:
             return Step(packed, 0, 0, 0)
         multicast = bool(job.multicast_source or job.multicast_target)
-        kernel = self.kernel(job.code, multicast=multicast, streaming=streaming)
+        kernel = self.kernel(job.code, multicast=multicast, streaming=streaming and not multicast)
         # A bare meeting is one small block, which fits on an SM beside a matmul's.
         threads = jobs.THREADS if job.sources else -(-self._group.size // 32) * 32
         return Step(packed, kernel, min(max(blocks, 1), self._most_blocks), threads)

@@ -9,7 +9,7 @@ from support import BlockedStream, both_backends, held, release_everything
 
 import symm
 from symm.memory import pools, tensors
-from symm.ops import local
+from symm.ops import local, operands
 
 
 @both_backends
@@ -134,3 +134,11 @@ def test_the_schemas_are_upstreams():
             assert [each.name for each in ours.arguments] == [each.name for each in theirs.arguments]
             compared += 1
     assert compared == 41
+
+
+@pytest.mark.symm(ranks=3, gpus=3)
+def test_only_a_large_all_reduce_streams(rank):
+    x = symm.empty(9 << 20, dtype=torch.bfloat16, device="cuda").fill_(1)
+    for part, streams in ((x[: 7 << 20], False), (x, True)):
+        assert symm.all_reduce(part.fill_(1), "0").unique().tolist() == [3]
+        assert any("-DSTREAMING" in options for _, options in operands.device_of(x).modules) == streams

@@ -90,11 +90,12 @@ def test_a_large_collective_leaves_room_for_a_peers_matmul(rank):
     assert x.unique().tolist() == [24]
 
 
-@pytest.mark.parametrize("size", [pytest.param(size, marks=pytest.mark.symm(ranks=size)) for size in (2, 4)])
-def test_a_streamed_all_reduce_gives_each_elements_sum(rank, size):
-    ramp = torch.arange((8 << 20) + 3, dtype=torch.int32, device="cuda")
-    x = filled(0, len(ramp), dtype=torch.int32).copy_(ramp + rank)
-    assert torch.equal(ops.two_shot_all_reduce_(x, "sum", "0"), size * ramp + sum(range(size)))
+@pytest.mark.symm(ranks=4)
+def test_a_streamed_all_reduce_gives_each_elements_sum(rank):
+    ramp = torch.arange((9 << 20) + 3, device="cuda") % 61
+    for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.int32):
+        x = filled(0, len(ramp), dtype=dtype).copy_(ramp + rank)
+        assert torch.equal(ops.two_shot_all_reduce_(x, "sum", "0"), (4 * ramp + 6).to(dtype))
 
 
 def test_the_kernel_refuses_bad_splits(rank):
