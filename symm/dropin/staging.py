@@ -127,8 +127,7 @@ def _space(group: str, device: torch.device, nbytes: int) -> Tensor:
     if space is None or space.numel() < nbytes:
         ctx.refuse_capture("growing the workspace of compiled ops")
         size = max(1 << (nbytes - 1).bit_length(), MIB)
-        if ctx.gpu is None:  # A rank that needs no more room then hears of the difference.
-            ctx.meet_before(f"a compiled collective that needs a workspace of {size} bytes")
+        ctx.announce(f"a compiled collective that needs a workspace of {size} bytes")
         with torch.inference_mode(False):  # It outlives the mode of this call.
             space = ctx.extras[_space] = ctx.allocate_together(size)
     return space

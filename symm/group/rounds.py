@@ -25,15 +25,27 @@ def name_ranks(mask: int) -> str:
     return f"rank{'s' if len(ranks) > 1 else ''} {', '.join(ranks)}"
 
 
+def _different_calls(calls: list[str]) -> str:
+    listed = "; ".join(f"rank {rank}: {call}" for rank, call in enumerate(calls))
+    if "symm.empty" in calls:
+        return (
+            f"some ranks are in symm.empty and others in another collective call ({listed}). On the NVSHMEM "
+            "backend, symm.empty is collective: choose it on every rank, and make the same calls in the same "
+            "order."
+        )
+    return f"the ranks are in different calls ({listed}). Make the same calls in the same order."
+
+
 class Round:
     """An exception that leaves the `with` block on one rank is raised, with its text, on all of them."""
 
-    __slots__ = ("_call", "_ended", "_posted", "doing", "group", "step", "timeout")
+    __slots__ = ("_call", "_ended", "_posted", "_tag", "doing", "group", "step", "timeout")
 
     def __init__(self, group: Group, call: str) -> None:
         self.group = group
         self.doing = call  # completes "rank 1 of 4 could not ..."
         self._call = call
+        self._tag = call.encode() + b"\0"  # leads each payload, so that no rank reads another call's
         self.timeout = 0.0  # of each wait, in seconds; the caller sets it
         self._ended = False
         self._posted = False
@@ -63,12 +75,16 @@ class Round:
         """Every rank's payload, in rank order."""
         steps = self._steps()
         self._posted = True
-        outcome = steps.exchange(self.step, payload, self.timeout)
+        outcome = steps.exchange(self.step, self._tag + payload, self.timeout)
         if not isinstance(outcome, list):
             outcome = self._give_up(steps, outcome)
         self._posted = False
         self.step += 1
-        return outcome
+        start = len(self._tag)
+        payloads = [each[start:] for each in outcome if each.startswith(self._tag)]
+        if len(payloads) < len(outcome):
+            self.refuse(_different_calls([each.partition(b"\0")[0].decode() for each in outcome]))
+        return payloads
 
     def gather(self, value: Any) -> list[Any]:
         return [json.loads(each) for each in self.exchange(json.dumps(value, ensure_ascii=False).encode())]

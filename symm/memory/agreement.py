@@ -27,10 +27,3 @@ def all_have(round: Round, features: Features, name: str, prepare: Callable[[], 
 def refuse_sizes(round: Round, what: str, sizes: tuple[int, ...]) -> NoReturn:
     listed = ", ".join(f"rank {rank} has {size}" for rank, size in enumerate(sizes))
     round.refuse(f"the ranks' {what} differ in size: {listed} bytes. Use the same size on every rank.")
-
-
-def refuse_mixed_calls(round: Round) -> NoReturn:
-    round.refuse(
-        "some ranks are in symm.empty and others in another collective call. On the NVSHMEM backend, "
-        "symm.empty is collective: choose it on every rank, and make the same calls in the same order."
-    )

@@ -19,7 +19,7 @@ from symm.backends.base import MIB, round_up
 from symm.backends.nvshmem import NvshmemBackend
 from symm.errors import SymmError
 from symm.group import Round, name_ranks, resolve
-from symm.memory.agreement import refuse_mixed_calls, refuse_sizes
+from symm.memory.agreement import refuse_sizes
 from symm.memory.arena import Arena, Segment
 from symm.memory.blocks import Block
 from symm.memory.heap_calls import HeapCalls
@@ -30,8 +30,7 @@ from symm.settings import settings
 
 # The tag, the heap's name, blocks cut so far, the tensor's size, pad bytes wanted, wants a trim, has more,
 # pools its tensors. Its odd length tells it from a rendezvous's offer. Reports follow it.
-_REQUEST = struct.Struct("<5s4Q???x")
-_TAG = b"empty"
+_REQUEST = struct.Struct("<4Q???x")
 _REPORTS_IN_A_STEP = 240
 _MOST_STEPS = 48  # for each of a round's three bouts of reporting; a round has 256
 _SPARE_PAD_BYTES = MIB
@@ -142,11 +141,9 @@ class HeapPool(Pool):
             with self.lock:
                 keys = self._unreported[:_REPORTS_IN_A_STEP]
                 wishes = self._pad_bytes_wanted(), self._wants_trim, len(keys) < len(self._unreported)
-            request = _REQUEST.pack(_TAG, self._calls.name, self._cuts, nbytes, *wishes, self._pooled)
+            request = _REQUEST.pack(self._calls.name, self._cuts, nbytes, *wishes, self._pooled)
             payloads = round.exchange(request + array("Q", keys).tobytes())
-            if not all(len(each) % 2 and each.startswith(_TAG) for each in payloads):
-                refuse_mixed_calls(round)
-            _, names, cuts, sizes, pad_bytes, trims, more, pooled = zip(
+            names, cuts, sizes, pad_bytes, trims, more, pooled = zip(
                 *map(_REQUEST.unpack_from, payloads), strict=True
             )
             if len(set(pooled)) > 1:

@@ -11,7 +11,7 @@ from symm.backends.base import Undo
 from symm.errors import SymmError
 from symm.group import Group, Round, resolve
 from symm.memory import checks, mapping, tensors, windows
-from symm.memory.agreement import refuse_mixed_calls, refuse_sizes
+from symm.memory.agreement import refuse_sizes
 from symm.memory.blocks import Binding, Block, use
 from symm.memory.handle import SymmetricMemory
 from symm.memory.link import Link, Mapped, Window
@@ -107,10 +107,7 @@ def _bind(round: Round, block: Block, pad: Pad, pad_size: int, cell: int) -> Bin
     group, region = round.group, block.segment.region
     place = block.segment.id, block.offset, region.size, region.kind in ("vmm", "fabric")
     offer = _OFFER.pack(block.pool.id, block.nbytes, pad_size, cell, *place, pad.segment.id, pad.offset)
-    try:
-        offers = Offers._make(zip(*map(_OFFER.unpack, round.exchange(offer)), strict=True))
-    except struct.error:
-        refuse_mixed_calls(round)
+    offers = Offers._make(zip(*map(_OFFER.unpack, round.exchange(offer)), strict=True))
     if offers.nbytes.count(block.nbytes) < group.size:
         refuse_sizes(round, "tensors", offers.nbytes)
     if offers.pad_sizes.count(pad_size) < group.size:

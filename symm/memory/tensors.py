@@ -85,8 +85,12 @@ def own_lease(tensor: torch.Tensor) -> Lease | None:
     return lease if 0 <= storage.data_ptr() - lease.block.address <= lease.block.nbytes else None
 
 
+def view_lease(tensor: torch.Tensor) -> Lease | None:
+    return getattr(storage_of(tensor), "_symm_view_lease", None)
+
+
 def any_lease(tensor: torch.Tensor) -> Lease | None:
-    return own_lease(tensor) or getattr(storage_of(tensor), "_symm_view_lease", None)
+    return own_lease(tensor) or view_lease(tensor)
 
 
 def foreign(tensor: torch.Tensor) -> ValueError:

@@ -11,11 +11,11 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from symm.group import Group, Round, resolve
+from symm.group import Group, resolve
 from symm.memory import checks
 from symm.ops import in_graph, local, operands, reductions
 from symm.ops.across_hosts import Hosts
-from symm.settings import settings
+from symm.ops.context import connect
 
 GroupLike = dist.ProcessGroup | str
 
@@ -31,6 +31,7 @@ def all_reduce(tensor: Tensor, group: GroupLike, op: str = "sum") -> Tensor:
         and type(tensor) is Tensor
         and tensor.layout is torch.strided
         and tensor.is_contiguous()
+        and not tensor.is_neg()
     ):
         if "_symm_plans" in tensor.untyped_storage().__dict__:
             reductions.two_shot(tensor, op, members)
@@ -124,7 +125,7 @@ def _dense(name: str, tensor: Tensor) -> Tensor:
 
 
 def _separate(output: Tensor, input: Tensor) -> None:
-    if operands.overlap(output, input):
+    if operands.overlap(operands.at_home(output, input), input):
         raise ValueError("output overlaps the input, which the peers are reading. Pass separate memory.")
 
 
@@ -135,14 +136,12 @@ def _written(tensor: Tensor, *, keep: bool = False) -> Iterator[Tensor]:
         if operands.writable("the result", tensor).is_contiguous():
             yield tensor
             return
+        if not keep:
+            operands.distinct("the result", tensor)
         yield (dense := tensor.contiguous() if keep else tensor.new_empty(tensor.shape))
         tensor.copy_(dense)
 
 
 def _spans_hosts(group: Group) -> bool:
-    if not group.met:
-        with Round(group, "start a collective") as round:
-            round.timeout = settings().timeout
-            round.meet()
-            round.exchange(b"")
+    connect(group)
     return not group.one_host

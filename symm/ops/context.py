@@ -43,6 +43,15 @@ def context(group: object, device: Device) -> "Context":
     return found
 
 
+def connect(group: Group) -> None:
+    """Every collective starts a new group with this round, so that different first calls stay in step."""
+    if not group.met:
+        with Round(group, "start a collective") as round:
+            round.timeout = settings().timeout
+            round.meet()
+            round.exchange(b"")
+
+
 def refuse_mismatch(calls: list[str]) -> None:
     if len(set(calls)) > 1:
         listed = "; ".join(f"rank {rank} called {call}" for rank, call in enumerate(calls))
@@ -69,6 +78,7 @@ class Context:
         self._stream = device.stream()
 
         self.refuse_capture("a group's first collective")
+        connect(group)
         lane = self.allocate_together(jobs.LANE_SIZE, zeroed=True)
         self._handle = rendezvous(lane, group)  # type: ignore[arg-type]
         link = self._handle._binding.link
@@ -81,7 +91,6 @@ class Context:
         """Bytes that have met the group. If one rank is out of memory, all raise."""
         with Round(self.group, "allocate for a collective") as round:
             round.timeout = settings().timeout
-            round.meet()
             lease = pools.private(self.device).allocate(nbytes)
             if zeroed:
                 self.device.zero([(lease.block.address, lease.block.size)])
@@ -108,7 +117,7 @@ class Context:
             raise ValueError(f"{name} is on {lease.block.pool.device.name}, not {self.device.name}")
         if self.group not in lease.block.bindings:
             self.refuse_capture(f"the first rendezvous of {name}")
-            self._announce(f"a collective whose {name} needs a rendezvous of {lease.block.nbytes} bytes")
+            self.announce(f"a collective whose {name} needs a rendezvous of {lease.block.nbytes} bytes")
             rendezvous(tensor, self.group)  # type: ignore[arg-type]
         use(lease)
         return Operand(tensor, lease, lease.block.bindings[self.group], operands.offset_in(lease, tensor))
@@ -118,7 +127,7 @@ class Context:
         if self._workspace is None or self._workspace.tensor.numel() < nbytes:
             self.refuse_capture("growing the workspace")
             size = max(1 << (nbytes - 1).bit_length(), _SMALLEST_WORKSPACE)
-            self._announce(f"a collective that needs a workspace of {size} bytes")
+            self.announce(f"a collective that needs a workspace of {size} bytes")
             self._workspace = None
             self._remembered.clear()
             self._workspace = self.join("the workspace", self.allocate_together(size))
@@ -209,7 +218,7 @@ class Context:
             assert isinstance(outcome, list)
             refuse_mismatch(outcome)
 
-    def _announce(self, call: str) -> None:
+    def announce(self, call: str) -> None:
         """Before set-up, so that a rank which needs none is told of the difference and does not just wait."""
         if self.gpu is None or self._debug:
             self.meet_before(call)

@@ -31,6 +31,7 @@ def get_symm_mem_workspace(
     tensor: Tensor | None = ctx.extras.get(get_symm_mem_workspace)
     if tensor is None or tensor.numel() < size:
         ctx.refuse_capture("growing the workspace")
+        ctx.announce(f"get_symm_mem_workspace for {size} bytes")
         tensor = ctx.extras[get_symm_mem_workspace] = ctx.allocate_together(size)
     return rendezvous(tensor, group_name)
 

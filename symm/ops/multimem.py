@@ -111,6 +111,7 @@ def _two_shot_job(ctx: Context, source: Operand, op: int) -> Job:
 def _proved(ctx: Context, dtype: torch.dtype) -> bool:
     if (_trial, dtype) not in ctx.extras:
         ctx.refuse_capture("the first multimem op of a dtype")
+        ctx.announce(f"the first multimem op on {dtype}")
         ctx.extras[_trial, dtype] = _trial(ctx, dtype)
     if (failure := ctx.extras[_trial, dtype]) is not None:
         ctx.device.features.fall_back("multicast", f"for {dtype} collectives, {failure}")

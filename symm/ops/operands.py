@@ -122,6 +122,35 @@ def overlap(one: Tensor, other: Tensor) -> bool:
     return start < other_start + other_size and other_start < start + size
 
 
+def at_home(output: Tensor, source: Tensor) -> Tensor:
+    """If `output` lies in a peer's tensor of `source`'s allocation, the same place in this rank's."""
+    lease = tensors.view_lease(output)
+    if lease is None or lease is not tensors.own_lease(source):
+        return output
+    block = lease.block
+    for base in (base for binding in block.bindings.values() for base in binding.buffers):
+        if 0 <= (offset := output.data_ptr() - base) < block.nbytes:
+            address, length = block.address + offset, (extent(output),)
+            flat = tensors.wrap(block.pool.device, address, length, output.dtype, lease, False)
+            return flat.as_strided(output.shape, output.stride())
+    return output
+
+
+def distinct(name: str, tensor: Tensor) -> Tensor:
+    """Each element must have memory of its own, which the windows of `unfold` do not."""
+    if tensor.is_contiguous():
+        return tensor
+    covered = 1
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1 and stride < covered:
+            places = torch.arange(extent(tensor), device="cpu").as_strided(tensor.shape, tensor.stride())
+            if len(torch.unique(places)) < tensor.numel():
+                raise ValueError(f"{name} overlaps itself, with strides {tensor.stride()}")
+            break
+        covered += (size - 1) * stride
+    return tensor
+
+
 def writable(name: str, tensor: Tensor) -> Tensor:
     """What torch would refuse only when we copy, after the ranks have met."""
     if not tensor.is_contiguous() and any(
@@ -143,7 +172,7 @@ def as_bytes(tensor: Tensor) -> Tensor:
 def output(name: str, tensor: Tensor, source: Tensor, shape: Sequence[int] | int | None) -> Tensor:
     """A contiguous result that leaves `source` alone while the peers read it."""
     writable(name, contiguous(name, alike(name, tensor, source, shape)))
-    if overlap(tensor, source):
+    if overlap(at_home(tensor, source), source):
         raise ValueError(f"{name} overlaps the input, which the peers are reading. Pass separate memory.")
     return tensor
 

@@ -102,6 +102,7 @@ def _exchange(
     operands.dimension("the rows", 0, operands.contiguous("input", input))
     operands.output("out", out, input, (*out.shape[:1], *input.shape[1:]) if out.dim() else input.shape)
     operands.writable("out_splits_offsets", _table("out_splits_offsets", result, input, (2, runs)))
+    operands.distinct("out_splits_offsets", result)
     if operands.overlap(result, input) or operands.overlap(result, out):
         raise ValueError("out_splits_offsets overlaps input or out. Pass separate memory.")
     ctx = context(group, operands.symmetric("input", input).block.pool.device)

@@ -82,8 +82,9 @@ def _collide(one: Tensor, other: Tensor) -> bool:
 
 def _check_apart(out: Tensor, tile: Tensor, others: list[Tensor]) -> None:
     # Only the root reads its tile, and it reads each element before it writes it.
-    in_place = out.data_ptr() == tile.data_ptr() and out.stride() == tile.stride()
-    if any(_collide(out, other) for other in (others if in_place else [tile, *others])):
+    in_place = operands.at_home(out, tile).data_ptr() == tile.data_ptr() and out.stride() == tile.stride()
+    apart = others if in_place else [tile, *others]
+    if any(_collide(operands.at_home(out, other), other) for other in apart):
         raise ValueError("an output overlaps an input or another output. Pass separate memory.")
 
 

@@ -24,6 +24,8 @@ def test_bad_arguments_are_refused_with_nothing_written(rank, device):
     x, out = filled(1, 4, 6, device=device), filled(7, 4, 6, device=device)
     plain, splits = x.clone(), filled(1, 2, device=device, dtype=torch.int64)
     table, unmet = splits.new_zeros(2, 2), symm.empty(4, device=device)
+    theirs = symm.rendezvous(x, "0").get_buffer(1 - rank, (4, 6), torch.float32)
+    symm.all_reduce(planned := filled(1, 4, device=device), "0")
     with torch.inference_mode():
         frozen = x.clone()
     for call, text in [
@@ -71,6 +73,11 @@ def test_bad_arguments_are_refused_with_nothing_written(rank, device):
         (lambda: symm.all_reduce(plain[:1].expand(4, 6), "0"), "expanded tensor"),
         (lambda: symm.all_gather(out, x, "0"), "output must have 48 elements"),
         (lambda: symm.all_to_all(x, x, "0"), "output overlaps the input"),
+        (lambda: symm.all_to_all(theirs, x, "0"), "output overlaps the input"),
+        (lambda: ops.one_shot_all_reduce_out(x[:2], "sum", "0", theirs[1:3]), "out overlaps the input"),
+        (lambda: ops.tile_reduce(x[:, :3], theirs[:, 1:4], rank, "0"), "overlaps"),
+        (lambda: symm.all_gather(out[0, :4].unfold(0, 3, 1), x[0, :3], "0"), "overlaps itself"),
+        (lambda: symm.all_reduce(planned._neg_view(), "0"), "resolve_neg"),
         (lambda: symm.broadcast(x, "0", -1), "root must be from 0 to 1"),
         (lambda: symm.get(plain, symm.rendezvous(x, "0"), 0, 1), "need 100 bytes; the buffer has 96"),
     ]:
@@ -80,7 +87,30 @@ def test_bad_arguments_are_refused_with_nothing_written(rank, device):
     assert symm.all_reduce(x, "0").unique().tolist() == [2]
 
 
+@pytest.mark.host
+@pytest.mark.symm(ranks=2, shim=False)
+def test_outputs_that_only_come_close_to_an_overlap_are_taken(rank):
+    x = filled(rank + 1, 2, 4, device="cpu")
+    theirs = symm.rendezvous(x, "0").get_buffer(1 - rank, (2, 4), torch.float32)
+    ops.one_shot_all_reduce_out(x[0], "sum", "0", theirs[1])
+    assert x.tolist() == [[rank + 1] * 4, [3] * 4]
+    woven = torch.zeros(8).as_strided((2, 3), (3, 2))
+    assert symm.all_gather(woven, torch.arange(3.0) + 3 * rank, "0").tolist() == [[0, 1, 2], [3, 4, 5]]
+
+
+def against_all_reduce(other):
+    return lambda x, y, rank: symm.all_reduce(x, "0") if rank else other(x)
+
+
 DISAGREEMENTS = {
+    "workspace": (
+        against_all_reduce(lambda x: symm.get_symm_mem_workspace("0", 64, device=operands.device_of(x).name)),
+        "get_symm_mem_workspace for 64 bytes.*all-reduce",
+    ),
+    "multimem": (
+        against_all_reduce(lambda x: ops.multimem_all_reduce_(x, "sum", "0")),
+        "multimem.*all-reduce",
+    ),
     "op": (lambda x, y, rank: symm.all_reduce(x, "0", ["sum", "max"][rank]), r"\(sum\).*\(max\)"),
     "size": (lambda x, y, rank: symm.all_reduce(x[: 8 + rank], "0"), r"float32\[8\].*float32\[9\]"),
     "tensor": (lambda x, y, rank: symm.all_reduce([x, y][rank], "0"), "allocation 0.*allocation [1-9]"),
@@ -98,10 +128,32 @@ def test_ranks_that_disagree_are_named_and_the_group_goes_on(rank, device):
     for name, (call, text) in DISAGREEMENTS.items():
         if name == "ordinary" and not x.is_cuda and device == "cuda":
             continue  # Over the simulator, an ordinary tensor is the host's.
+        if name == "multimem" and not symm.rendezvous(x, "0").multicast_ptr:
+            continue  # Without multicast, the two are the same call.
         with pytest.raises(symm.SymmError, match=f"different collectives.*rank 0 called .*{text}"):
             call(x, y, rank)
     assert torch.cat([x, y]).unique().tolist() == [1]
     assert symm.all_reduce(x, "0").unique().tolist() == [2]
+
+
+@pytest.mark.host
+@pytest.mark.symm(ranks=2, shim=False)
+def test_ranks_may_disagree_in_a_groups_first_call(rank):
+    x = symm.empty(4).fill_(1)
+    with pytest.raises(symm.SymmError, match=r"different collectives.*workspace.*rendezvous"):
+        ops.one_shot_all_reduce(x, "sum", "0") if rank else symm.all_reduce(torch.ones(4), "0")
+    assert symm.all_reduce(x, "0").tolist() == [2] * 4
+
+
+@pytest.mark.parametrize("met", [False, True])
+@pytest.mark.symm(ranks=2, env={"SYMM_DEBUG": "1"})
+def test_a_rendezvous_that_meets_a_collective_is_named(rank, met):
+    x, new = symm.empty(4, device="cuda").fill_(1), symm.empty(4, device="cuda")
+    if met:
+        symm.all_reduce(x, "0")
+    with pytest.raises(symm.SymmError, match=r"different calls \(rank 0: .*collective.*rank 1: rendezvous"):
+        symm.rendezvous(new, "0") if rank else symm.all_reduce(x, "0")
+    assert symm.all_reduce(x.fill_(1), "0").tolist() == [2] * 4
 
 
 @pytest.mark.parametrize(
