@@ -62,7 +62,7 @@ def main(descriptor: int) -> None:
         os._exit(0 if reply.kind == "returned" else 1)
     if not setup.full_exit:
         atexit._run_exitfuncs()
-        libc.exit(0)
+        ctypes.PyDLL(None).exit(0)  # With the GIL: DTensor's thread-local cache frees Python objects.
 
 
 def _join(setup: Setup) -> None:
