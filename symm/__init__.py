@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from symm import _torch_hook
+from symm import _torch_hook, _torch_versions
 from symm.errors import (
     BrokenGroupError,
     DriverError,
@@ -67,7 +67,9 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module 'symm' has no attribute {name!r}")
-        value = globals()[name] = getattr(importlib.import_module("symm._api"), name)
+        if name == "install" and importlib.import_module("torch") and _torch_versions.unsupported():
+            return _torch_versions.check_for_install  # Loading the real one would already change torch.
+        value = globals()[name] = getattr(_torch_versions.load("symm._api"), name)
         return value
 
 

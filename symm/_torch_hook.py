@@ -1,11 +1,14 @@
 """Makes `torch.ops.symm` exist whichever of symm and torch is imported first, without importing torch."""
 
-import importlib
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+from symm import _torch_versions
+from symm.errors import SymmError
 
 
 class _AfterTorch:
@@ -39,11 +42,18 @@ class _Loader:
         assert module.__spec__ is not None
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        importlib.import_module(self._follower)
+        _follow(self._follower)
+
+
+def _follow(follower: str) -> None:
+    try:
+        _torch_versions.load(follower)
+    except SymmError as error:  # The program's `import torch` must not fail for our sake.
+        warnings.warn(f"torch.ops.symm is missing: {error}", RuntimeWarning, stacklevel=1)
 
 
 def import_with_torch(follower: str) -> None:
     if sys.modules.get("torch") is not None:
-        importlib.import_module(follower)
+        _follow(follower)
     else:
         sys.meta_path.insert(0, _AfterTorch(follower))

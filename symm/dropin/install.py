@@ -1,6 +1,5 @@
 """`symm.install()`."""
 
-import re
 import sys
 import threading
 import warnings
@@ -11,11 +10,10 @@ from typing import Any
 import torch
 
 import symm
+from symm import _torch_versions
 from symm.dropin import dynamo, kernels
-from symm.errors import SymmError
 from symm.memory.pools import DeviceLike
 
-_OLDEST, _NEWEST = (2, 11), (2, 16)
 _DEFAULT_PAD_SIZE = 9216
 # The module's other functions only compute, or reach symmetric memory through these and the class.
 _FUNCTIONS = (
@@ -49,7 +47,7 @@ def install() -> None:
     with _lock:
         if _library is not None:
             return
-        _check_version(str(torch.__version__))
+        _torch_versions.check_for_install()
         import torch.distributed._symmetric_memory as theirs
 
         # Whatever can fail comes before the first change to torch.
@@ -73,15 +71,6 @@ def _by_name(name: str) -> Callable[[DeviceLike], Any]:
     return lambda device: getattr(symm, name)(device)
 
 
-def _check_version(version: str) -> None:
-    if not _OLDEST <= tuple(map(int, re.findall(r"\d+", version)[:2])) <= _NEWEST:
-        supported = " to ".join(f"{major}.{minor}" for major, minor in (_OLDEST, _NEWEST))
-        raise SymmError(
-            f"symm.install() supports torch {supported}, not {version}, and has changed nothing. "
-            "Use one of those, or call symm and torch.ops.symm directly."
-        )
-
-
 def _adopt_settings(theirs: ModuleType) -> None:
     if (backend := theirs.get_backend("cuda")) not in (None, "CUDA"):
         symm.set_backend(backend)
@@ -96,6 +85,8 @@ def _redirect_class(theirs: type) -> tuple[object, object]:
         if isinstance(value, staticmethod):
             dynamo.keep_eager(value.__func__, f"symm.{name}")
             setattr(theirs, name, value)
+            if not hasattr(symm.SymmetricMemory, name):  # A handle is an instance of torch's class.
+                setattr(symm.SymmetricMemory, name, value)
     # Pybind takes any other value as a new size.
     static_property = type(vars(theirs)["signal_pad_size"])
     ours = vars(type(Statics))["signal_pad_size"]

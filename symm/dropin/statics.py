@@ -15,6 +15,12 @@ class _Meta(type):
     def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, symm.SymmetricMemory)
 
+    def __getattr__(cls, name: str) -> Any:
+        """The handle's methods, as in `_SymmetricMemory.barrier(handle)`."""
+        if name.startswith("_"):
+            raise AttributeError(f"type object '_SymmetricMemory' has no attribute {name!r}")
+        return getattr(symm.SymmetricMemory, name)
+
     @property
     def signal_pad_size(cls) -> int:
         return symm.get_signal_pad_size()

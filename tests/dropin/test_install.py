@@ -105,6 +105,12 @@ def test_the_class_statics(rank):
         statics.rendezvous(symm.empty(4))
     assert statics.has_multicast_support(kinds.CUDA, 0) == symm.capabilities(0).features["multicast"]
     assert not statics.has_multicast_support(kinds.CPU, 0)
+    handle = statics.rendezvous(tensor)
+    assert not handle.has_multicast_support(kinds.CPU, 0)
+    assert (
+        torchs_module()._SymmetricMemory.get_buffer(handle, rank, (1,), torch.int8).data_ptr()
+        == tensor.data_ptr()
+    )
     words = torch.zeros(4, dtype=torch.uint32, device=tensor.device)
     assert statics.stream_write_value32(statics.memset32(words, 1, 7, 2), 3, 9).tolist() == [0, 7, 7, 9]
 
@@ -146,6 +152,26 @@ def test_an_unsupported_torch_is_named_and_nothing_changes(rank):
         assert f"2.11 to 2.16, not {version}" in str(caught.value)
     assert (vars(torchs_module()), torch.compiler.config.cache_key_tag) == before
     assert not torch._C._dispatch_has_kernel_for_dispatch_key("symm_mem::one_shot_all_reduce", "CPU")
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("imports", ["symm, torch", "torch, symm"])
+def test_a_torch_that_lacks_what_we_import_still_loads_and_is_named(tmp_path, imports):
+    (tmp_path / "torch.py").write_text("__version__ = '2.9.1'")
+    program = f"""
+import {imports}
+for call in (lambda: symm.install(), lambda: symm.empty(1)):
+    try:
+        call()
+    except symm.SymmError as error:
+        print(error)
+"""
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0
+    install, empty = done.stdout.splitlines()
+    assert "2.11 to 2.16, not 2.9.1, and has changed nothing" in install
+    assert "cannot load on 2.9.1" in empty
+    assert "torch.ops.symm is missing" in done.stderr
 
 
 @alone
