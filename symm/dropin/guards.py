@@ -8,9 +8,9 @@ import functools
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.fx import GraphModule, Node
 
+from symm.dropin import inputs
 from symm.group import process_group
 from symm.memory import tensors
 
@@ -25,11 +25,11 @@ def add_to_graphs() -> None:
 
     @functools.wraps(compile_graph)
     def guarded(self: Any, module: GraphModule, *args: Any, **keywords: Any) -> Any:
-        calls = _our_calls(module)
+        calls, written = _our_calls(module), inputs.written(module)
         for each in self.graphargs:
-            fake = each.fake_tensor
+            memory = inputs.memory(each.fake_tensor)
             # A guard costs every call, and a graph that only reads a view, with no collective, is right.
-            if each.source and isinstance(fake, Tensor) and (calls or fake.is_inference() or fake._version):
+            if each.source and memory and (calls or memory & written):
                 install_guard(each.source.make_guard(_guard_input))
         if not (sizes := _group_sizes(calls)):
             return compile_graph(self, module, *args, **keywords)
@@ -44,8 +44,7 @@ def add_to_graphs() -> None:
 
 
 def _our_calls(module: GraphModule) -> list[Node]:
-    nodes = [node for each in module.modules() if isinstance(each, GraphModule) for node in each.graph.nodes]
-    calls = [node for node in nodes if node.op == "call_function"]
+    calls = [node for node in inputs.nodes(module) if node.op == "call_function"]
     return [node for node in calls if str(node.target).startswith(("symm.", "symm_mem."))]
 
 
@@ -74,7 +73,5 @@ def _guard_input(builder: Any, guard: Any) -> None:
 
 
 def _is_no_view(value: object) -> bool:
-    if not isinstance(value, Tensor):
-        return True
     with torch._C.DisableTorchFunction():
-        return not (torch._C._has_storage(value) and tensors.is_view(value.untyped_storage()))
+        return not any(map(tensors.is_view, inputs.storages(value)))

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch._guards import TracingContext
 from torch._subclasses.functional_tensor import FunctionalTensor
 
-from symm.dropin import calls, checkpointing, remote, staging
+from symm.dropin import calls, checkpointing, remote, staging, tokens
 from symm.errors import SymmError
 from symm.ops import fakes, operands
 from symm.ops.table import BY_NAME, Op
@@ -23,6 +23,7 @@ def rewrite(op: Op, *args: Any, **keywords: Any) -> Any:
     if op.function not in staging.ROLES:
         return _one_sided(op, args)
     checkpointing.keep_collectives()
+    tokens.keep_in_merged_graphs()
     values = torch.ops.symm._collective(*calls.pack(op, args, keywords))
     written = calls.written(op, args)
     for target, value in zip(written, values, strict=False):

@@ -7,6 +7,8 @@ import pytest
 import torch
 import torch.distributed as dist
 from samples import Samples, both_devices, is_one_sided, outcome, real_devices
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import DTensor
 from torch.utils.checkpoint import checkpoint
 
 import symm
@@ -274,6 +276,9 @@ def test_views_are_refused_with_advice(rank):
 def test_a_graph_traced_for_an_ordinary_tensor_does_not_take_a_view(rank, mode, device):
     programs = (
         lambda x: x[rank].add_(1),
+        lambda x: x.data[rank].add_(1),
+        lambda x: torch._foreach_add_([x[rank]], 1),
+        lambda x: torch.nn.functional.batch_norm(x.new_ones(3, 2), x[rank], x.new_ones(2), training=True),
         lambda x: symm.all_reduce(x.new_ones(2), "0") + x,
         lambda x: ops.fused_matmul_reduce_scatter(x, x.new_ones(2, 2), "sum", 0, "0"),
     )
@@ -288,6 +293,42 @@ def test_a_graph_traced_for_an_ordinary_tensor_does_not_take_a_view(rank, mode, 
             with pytest.raises(Exception, match=r"a view .* cannot be part of a compiled graph"):
                 fast(view)
     assert not view.any()
+
+
+@on_the_host
+def test_a_view_inside_a_wrapper_is_seen(rank):
+    view = symm.rendezvous(Samples("cpu").share(torch.zeros(2, 2)), "0").get_buffer(0, (2, 2), torch.float32)
+    wrap = functools.partial(DTensor.from_local, device_mesh=init_device_mesh("cpu", (2,)))
+    fast = compiled(lambda x: x.add_(1))
+    fast(wrap(torch.zeros(2, 2)))
+    with pytest.raises(Exception, match=r"a view .* cannot be part of a compiled graph"):
+        fast(wrap(view))
+    assert not view.any()
+
+
+@on_the_host
+def test_a_graph_that_only_reads_a_view_takes_it(rank):
+    view = symm.rendezvous(Samples("cpu").share(torch.ones(2)), "0").get_buffer(0, (2,), torch.float32)
+    fast = compiled(lambda total, x: torch._foreach_add_([total], [x]))
+    fast(total := torch.zeros(2), torch.ones(2))
+    fast(total, view)
+    assert total.tolist() == [2, 2]
+
+
+@on_the_host
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_graph_that_writes_to_overlapping_inputs_gives_eagers_results(rank, backend, trains):
+    def program(whole, part, x):
+        ops.two_shot_all_reduce_(part.copy_(x.detach()), "sum", "0")
+        return (whole.sum() * x).sum()
+
+    whole, fast = Samples("cpu").share(torch.ones(8)), compiled(program, backend=backend)
+    for value, total in ((1.0, 12), (2.0, 20)):
+        result = fast(whole, whole[:4], x := torch.full([4], value, requires_grad=trains))
+        assert (result.item(), whole.tolist()) == (4 * value * total, [2 * value] * 4 + [1] * 4)
+        if trains:
+            assert torch.autograd.grad(result, x)[0].tolist() == [total] * 4
 
 
 @on_the_host
