@@ -59,7 +59,7 @@ def all_gather(output: Tensor, input: Tensor, group: GroupLike) -> Tensor:
     own_part = output.data_ptr() + members.rank * input.nbytes
     if input.data_ptr() == own_part and input.is_contiguous() and output.is_contiguous():
         input = input.clone()
-    _separate(output, input)
+    operands.separate("output", output, input)
     with _written(output) as flat:
         if _spans_hosts(members):
             Hosts(members, group, "all-gather", input).all_gather(flat, input.contiguous())
@@ -75,7 +75,8 @@ def reduce_scatter(output: Tensor, input: Tensor, group: GroupLike, op: str = "s
     members = resolve(group)
     operands.reduction(op, _dense("input", input).dtype)
     share = operands.share("input's number of elements", input.numel(), members.size)
-    _separate(operands.alike("output", _dense("output", output), input, share), input)
+    operands.alike("output", _dense("output", output), input, share)
+    operands.separate("output", output, input)
     with _written(output) as flat:
         if _spans_hosts(members):
             Hosts(members, group, f"reduce-scatter ({op})", input).reduce_scatter(
@@ -106,7 +107,8 @@ def all_to_all(output: Tensor, input: Tensor, group: GroupLike) -> Tensor:
         return in_graph.all_to_all(output, input, group)
     members = resolve(group)
     operands.share("input's number of elements", _dense("input", input).numel(), members.size)
-    _separate(operands.alike("output", _dense("output", output), input, input.numel()), input)
+    operands.alike("output", _dense("output", output), input, input.numel())
+    operands.separate("output", output, input)
     with _written(output) as flat:
         if _spans_hosts(members):
             Hosts(members, group, "all-to-all", input).all_to_all(flat, input.contiguous())
@@ -122,11 +124,6 @@ def _dense(name: str, tensor: Tensor) -> Tensor:
         )
     operands.used(tensor)
     return tensor
-
-
-def _separate(output: Tensor, input: Tensor) -> None:
-    if operands.overlap(operands.at_home(output, input), input):
-        raise ValueError("output overlaps the input, which the peers are reading. Pass separate memory.")
 
 
 @contextmanager

@@ -171,7 +171,10 @@ def as_bytes(tensor: Tensor) -> Tensor:
 
 def output(name: str, tensor: Tensor, source: Tensor, shape: Sequence[int] | int | None) -> Tensor:
     """A contiguous result that leaves `source` alone while the peers read it."""
-    writable(name, contiguous(name, alike(name, tensor, source, shape)))
+    return separate(name, writable(name, contiguous(name, alike(name, tensor, source, shape))), source)
+
+
+def separate(name: str, tensor: Tensor, source: Tensor) -> Tensor:
     if overlap(at_home(tensor, source), source):
         raise ValueError(f"{name} overlaps the input, which the peers are reading. Pass separate memory.")
     return tensor
