@@ -28,9 +28,9 @@ from symm.memory.pool import ALIGNMENT, LARGEST_REQUEST, Pool, captured_allocati
 from symm.memory.quarantine import wait_until
 from symm.settings import settings
 
-# The tag, the heap's name, blocks cut so far, the tensor's size, pad bytes wanted, wants a trim, has more,
-# pools its tensors. Its odd length tells it from a rendezvous's offer. Reports follow it.
-_REQUEST = struct.Struct("<4Q???x")
+# The heap's name, blocks cut so far, the tensor's size, pad bytes wanted, wants a trim, has more, pools its
+# tensors. Reports follow it.
+_REQUEST = struct.Struct("<4Q???")
 _REPORTS_IN_A_STEP = 240
 _MOST_STEPS = 48  # for each of a round's three bouts of reporting; a round has 256
 _SPARE_PAD_BYTES = MIB
