@@ -28,9 +28,9 @@ def runner_of(name):
 
 
 @contextmanager
-def forcing(case, algorithm):
+def forcing(case, algorithm, streaming=False):
     """A group that takes that algorithm wherever it can, on few blocks and in small pieces."""
-    rules = [tuning.Rule(algorithm=algorithm, blocks=2), *tuning.load()]
+    rules = [tuning.Rule(algorithm=algorithm, blocks=2, streaming=streaming), *tuning.load()]
     if algorithm != "low_latency":
         rules = [rule for rule in rules if rule.algorithm != "low_latency"]
     with (
@@ -71,8 +71,8 @@ def five(case, runner, share, dtype, op, skew, symmetric, exposed=False):
     return served
 
 
-def by_algorithm(case, algorithm, dtype=torch.bfloat16, op="sum"):
-    with forcing(case, algorithm) as runner:
+def by_algorithm(case, algorithm, dtype=torch.bfloat16, op="sum", streaming=False):
+    with forcing(case, algorithm, streaming) as runner:
         # Whole vectors, several passes and pieces; a tail; nothing aligned.
         for share, skew in ((12800 // dtype.itemsize // case.size // 8 * 8, 0), (131, 0), (35, 3)):
             for symmetric in (True, False):

@@ -37,6 +37,9 @@ if __name__ == "__main__":
     with mock.patch.object(launches, "topology", as_mps), mock.patch.object(signals, "topology", as_mps):
         for algorithm in ("low_latency", "direct", "two_shot"):
             reference.run(rank, algorithms.by_algorithm, "cuda", 1, algorithm)
+        reference.run(rank, algorithms.by_algorithm, "cuda", 1, "two_shot", torch.bfloat16, "sum", True)
+        for width in (6, 4099):  # in one launch, and in two
+            reference.run(rank, cases.ragged, "cuda", 1, 2, 4, width, 1, 5)
         handle = symm.rendezvous(symm.empty(1, device="cuda"), dist.new_group())
         for channel in (0, 0, 0, 0, 0, 9):
             handle.barrier(channel)
