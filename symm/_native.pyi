@@ -47,6 +47,7 @@ DTYPE_BYTES: int
 BARRIER_BEFORE: int
 BARRIER_AFTER: int
 ARRIVE_EARLY: int
+SPOILS_TARGETS: int
 CHECK_ONLY: int
 RAGGED_HEADER: int
 SPAN_SIZE: int
@@ -115,20 +116,7 @@ def pack_host_collective(
     peers: list[tuple[tuple[int, int], tuple[int, int], int]],
     /,
 ) -> bytes: ...
-def pack_task(
-    bucket: int,
-    status: int,
-    timeout_ms: int,
-    rank: int,
-    sync_words: tuple[int, ...],
-    signature: int,
-    flags: int,
-    dtype: int,
-    op: int,
-    sources: tuple[int, ...],
-    targets: tuple[int, ...],
-    *sizes_and_addresses: int,
-) -> bytes: ...
+def pack_task(*fields: int | tuple[int, ...]) -> bytes: ...
 def pack_messages(*fields: int | tuple[int, ...]) -> bytes: ...
 def pack_signal(
     status: int,

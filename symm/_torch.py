@@ -27,10 +27,11 @@ default_group = partial(attrgetter("_world._default_pg"), torch.distributed.dist
 # What Inductor's code allocates with: on the current device, and with no trip through the dispatcher.
 empty_strided = {kind: getattr(torch._C._dynamo.guards, f"_empty_strided_{kind}") for kind in ("cpu", "cuda")}
 
-# A build without CUDA lacks these three, and never calls them.
+# A build without CUDA lacks these four, and never calls them.
 _cuda: Any = vars(torch._C)
 current_device: Callable[[], int] = _cuda.get("_cuda_getDevice")
 current_stream: Callable[[int], int] = _cuda.get("_cuda_getCurrentRawStream")
+current_stream_ids: Callable[[int], tuple[int, int, int]] = _cuda.get("_cuda_getCurrentStream")
 custom_allocator: Callable[[int, int], Any] = _cuda.get("_cuda_customAllocator")
 
 

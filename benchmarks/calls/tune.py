@@ -15,7 +15,7 @@ from symm.devices.gpu import tuning
 from symm.devices.gpu.tuning import Rule
 from symm.group import resolve
 
-_BLOCKS = 8, 16, 32, 64, 132, 264
+_BLOCKS = 1, 8, 16, 32, 64, 132, 264
 _CLOSE = 1.05  # Within this of the best time, fewer blocks are worth more: they leave SMs to other work.
 
 

@@ -90,8 +90,7 @@ class TaskRunner(Protocol):
     def plan(self, collective: Collective, workspace: Workspace) -> list[Step]:
         """By the algorithm that suits the device."""
 
-    def parts(self, job: Parts) -> list[Step]:
-        """Only the host can."""
+    def parts(self, job: Parts, workspace: Workspace) -> list[Step]: ...
 
     def steps(self, task: Task) -> list[Step]: ...
 

@@ -64,9 +64,9 @@ class HostRunner:
     def plan(self, collective: Collective, workspace: Workspace) -> list[Step]:
         source = collective.source
         fill = [plans.copy(collective.input.address, source.address, source.nbytes)] if source else []
-        return [*fill, *self.parts(in_shares(collective, self._group.size))]
+        return [*fill, *self.parts(in_shares(collective, self._group.size), workspace)]
 
-    def parts(self, job: Parts) -> list[Step]:
+    def parts(self, job: Parts, workspace: Workspace) -> list[Step]:
         return [self.planner.plan(job, self.timeout_ms)]
 
     def steps(self, task: Task) -> list[Step]:

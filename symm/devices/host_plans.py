@@ -8,12 +8,11 @@ from symm import _native
 from symm._native import LINE, MAILBOX_BYTES
 from symm.devices import plans
 from symm.devices.parts import PATTERNS, Parts, Pattern
-from symm.devices.plans import Span, Step
+from symm.devices.plans import Step
 from symm.devices.ranks import AnyRound
 from symm.devices.tasks import REDUCIBLE, REDUCTIONS
 
 KIB = 1 << 10
-_NOTHING = 0, 0
 _KINDS = {kind: number for number, kind in enumerate(PATTERNS)}
 
 
@@ -72,6 +71,7 @@ class Planner:
             chunk = chunk // 2 * world
         in_parts = limits.time_in_parts // (world if pattern.scatters or pattern.gathers else 1)
         touched = sum(size for _, size in job.outputs + (() if job.in_place else job.inputs))
+        places = job.mapped or self._pids or [0] * world
         parameter = _native.pack_host_collective(
             *(timeout_ms, share, max(chunk // LINE, 1) * LINE, limits.try_ways, in_parts),
             *(zlib.crc32(job.call.encode()), route, self._ways(pattern, route)),
@@ -80,24 +80,9 @@ class Planner:
             *(pattern.reduces, pattern.scatters, job.compares),
             job.public_output or (job.public_input and route.startswith("mailed")),
             touched * world > limits.cache,
-            self._peers(job, pattern),
+            [(*job.between(self.rank, peer), place) for peer, place in enumerate(places)],
         )
         return plans.on_host("collective", parameter, job.call)
-
-    def _peers(self, job: Parts, pattern: Pattern) -> list[tuple[Span, Span, int]]:
-        def sends(sender: int, receiver: int) -> bool:
-            if pattern.from_root:
-                return sender == job.root
-            return receiver == job.root or not pattern.to_root
-
-        return [
-            (
-                job.inputs[peer * pattern.scatters] if sends(self.rank, peer) else _NOTHING,
-                job.outputs[peer * pattern.gathers] if sends(peer, self.rank) else _NOTHING,
-                place,
-            )
-            for peer, place in enumerate(job.mapped or self._pids or [0] * self.world)
-        ]
 
     def _route(self, job: Parts, pattern: Pattern, share: int) -> str:
         """All routes give the same bits, so the algorithm that a caller names does not bind the host."""

@@ -43,6 +43,21 @@ class Parts(NamedTuple):
     in_place: bool = False
     mapped: tuple[int, ...] = ()  # where each rank's input starts, if it is symmetric
     compares: bool = False  # whether the ranks must compare their sizes, since `call` does not tell them all
+    longest: int = 0  # for a GPU: the most bytes in any rank's part
+
+    def between(self, rank: int, peer: int) -> tuple[Span, Span]:
+        """What `rank`, whose parts these are, sends to `peer` and receives from it."""
+        pattern = PATTERNS[self.kind]
+
+        def sends(sender: int, receiver: int) -> bool:
+            if pattern.from_root:
+                return sender == self.root
+            return receiver == self.root or not pattern.to_root
+
+        return (
+            self.inputs[peer * pattern.scatters] if sends(rank, peer) else (0, 0),
+            self.outputs[peer * pattern.gathers] if sends(peer, rank) else (0, 0),
+        )
 
 
 def in_shares(job: Collective, world: int) -> Parts:

@@ -33,6 +33,11 @@ Algorithm = Literal["one_shot", "two_shot", "multimem", "low_contention"]
 Span = tuple[int, int]  # an address or a stand-in, and a size in bytes
 
 
+def piece_width(rows: int, longest: int) -> int:
+    """How many bytes of each of those rows pass through the workspace at a time."""
+    return 128 * min(max(PIECE_BYTES // rows // 128, 1), -(-longest // 128))
+
+
 def stand_in(slot: int, address: int = 0) -> int:
     """What steps hold in place of an address that each run supplies. It is aligned as that address is.
 

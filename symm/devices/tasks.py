@@ -3,12 +3,13 @@
 import struct
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 
 from symm import _native
-from symm._native import BARRIER_AFTER, BARRIER_BEFORE, CALL_BYTES
+from symm._native import BARRIER_AFTER, BARRIER_BEFORE, CALL_BYTES, SPOILS_TARGETS
 from symm.errors import BadValueError, SymmError
 
 REDUCIBLE = {
@@ -29,6 +30,12 @@ SUMMABLE = (torch.float16, torch.bfloat16, torch.float32)  # through multicast
 pack_address = struct.Struct("P").pack
 
 
+class Copy(NamedTuple):
+    target: int
+    source: int
+    nbytes: int  # in each row
+
+
 @dataclass(slots=True)
 class Task:
     call: str  # What the ranks must agree on, and what an error shows if they do not.
@@ -47,6 +54,15 @@ class Task:
     # Its kernel's, in profiles, traces and fault rules. One task of each collective is named after it.
     name: str = "barrier"
     out: int = 0  # the only target, and also the result
+    sizes: Sequence[int] = ()  # see `copying`
+    spoils_targets: bool = False  # whether those of its copies are results too
+
+    def copying(self, copies: Sequence[Copy]) -> "Task":
+        """The same task, with these copies for its work."""
+        if not (copies := [each for each in copies if each.nbytes and self.rows]):
+            return self
+        targets, sources, sizes = zip(*copies, strict=True)
+        return replace(self, sources=sources, targets=targets, sizes=sizes, columns=max(sizes))
 
     @property
     def code(self) -> int:
@@ -56,35 +72,25 @@ class Task:
         """Between hosts, a task combines more sources than its group has ranks."""
         return bucket(max(world, len(self.sources)))
 
-    def pack(
-        self,
-        status: int,
-        timeout_ms: int,
-        rank: int,
-        sync_words: Sequence[int],
-        flags: int,
-        last_columns: int = 0,
-    ) -> bytes:
+    def pack(self, status: int, timeout_ms: int, rank: int, sync_words: Sequence[int], flags: int) -> bytes:
+        flags |= SPOILS_TARGETS * self.spoils_targets
         return pack_address(self.out) + _native.pack_task(
             *(self.bucket(len(sync_words)), status, timeout_ms, rank, tuple(sync_words)),
             *(zlib.crc32(self.call.encode()), flags, self.code, REDUCTIONS[self.op]),
-            *(tuple(self.sources), tuple(self.targets), self.rows, self.columns),
-            *(
-                self.source_pitch,
-                self.target_pitch,
-                self.multicast_source,
-                self.multicast_target,
-                *self.result,
-                last_columns,
-            ),
+            *(tuple(self.sources), tuple(self.targets), tuple(self.sizes), self.rows, self.columns),
+            *(self.source_pitch, self.target_pitch, self.multicast_source, self.multicast_target),
+            *self.result,
         )
 
     def spans(self) -> list[tuple[int, int]]:
         """The (address, size) of all that it may touch."""
-        row = self.columns * self.dtype.itemsize
 
         def spans(starts: Sequence[int], pitch: int) -> list[tuple[int, int]]:
-            return [(start, self.rows and row and (self.rows - 1) * pitch + row) for start in starts]
+            widths = self.sizes or [self.columns * self.dtype.itemsize] * len(starts)
+            return [
+                (start, self.rows and width and (self.rows - 1) * pitch + width)
+                for start, width in zip(starts, widths, strict=True)
+            ]
 
         targets = [self.out] if self.out else self.targets
         return [*spans(self.sources, self.source_pitch), *spans(targets, self.target_pitch), self.result]

@@ -294,7 +294,7 @@ extern "C" __global__ void __launch_bounds__(CHECKING_THREADS + TASK_THREADS)
         const u32 exposed = call.exposed ? load_relaxed(call.exposed) : 0;
         shared_number = take_number(call.own);
         failed_before = failed;
-        own_asks = exposed ? call.asks_if_exposed : call.asks;
+        own_asks = call.asks | (exposed ? RESENT : 0);
     } else if (sends && hurries) {
         read<true>(call, first, payloads);
     }

@@ -69,9 +69,10 @@ typedef struct {
 enum {
     BARRIER_BEFORE = 1,
     BARRIER_AFTER = 2,
-    ALIGNED = 4,       /* every address and pitch is a multiple of 16 */
-    CHECK_ONLY = 8,    /* fail if the group is broken; it follows a barrier that was no kernel */
-    ARRIVE_EARLY = 16, /* at the next barrier, without waiting for it */
+    ALIGNED = 4,         /* every address and pitch is a multiple of 16 */
+    CHECK_ONLY = 8,      /* fail if the group is broken; it follows a barrier that was no kernel */
+    ARRIVE_EARLY = 16,   /* at the next barrier, without waiting for it */
+    SPOILS_TARGETS = 32, /* a failure fills `bytes` of each target with NaN */
 };
 
 /* Takes the place of an arrival at a barrier that failed, so that a late peer fails there too. */
@@ -90,12 +91,12 @@ typedef struct {
     char *multicast_source, *multicast_target;
     char *result; /* this rank's, if it is more than `out`: what a kernel that fails fills with NaN */
     u64 result_bytes;
-    u64 last_columns; /* for copies.cu: the length of its last copy */
     u32 signature, flags, dtype, op, rank, world, source_count, target_count;
     struct {
         SyncWords *words;
         const char *source;
         char *target;
+        u64 bytes;  /* for copies.cu, in place of `columns` */
     } each[BUCKET]; /* last, so that a smaller bucket's task is a prefix of a larger one's */
 } Task;
 
@@ -118,7 +119,7 @@ typedef struct {
     u32 signature;      /* with the bits CLOSES and RESENT set */
     unsigned char op, rank, root;
     unsigned char spoils; /* whether a failure fills the output with NaN */
-    unsigned char asks, asks_if_exposed;
+    unsigned char asks;
     Status *status;
     u64 timeout_ms;
     SyncWords *words[BUCKET];

@@ -77,6 +77,8 @@ __device__ void fail(const Task &task, SyncWords *own, u32 number) {
     __threadfence_system();
     __syncthreads();
     spoil(task.result, task.result_bytes);
+    for (u32 i = 0; task.flags & SPOILS_TARGETS && i < task.target_count; i++)
+        spoil(task.each[i].target, task.each[i].bytes);
     const u64 itemsize = task.dtype == DTYPE_DOUBLE ? 8 : task.dtype == DTYPE_FLOAT ? 4 : 2;
     for (u64 row = 0; task.dtype <= DTYPE_DOUBLE && task.out && row < task.rows; row++)
         spoil(task.out + row * task.target_pitch, task.columns * itemsize);

@@ -26,19 +26,20 @@ static bool scatter(PyObject *addresses, size_t room, void *first, size_t stride
 static PyObject *pack_task(PyObject *Py_UNUSED(module), PyObject *args) {
     Task task = {0};
     unsigned bucket;
-    PyObject *words, *sources, *targets;
-    if (!PyArg_ParseTuple(args, "IKKIO!IIIIO!O!KKKKKKKKK", &bucket, &task.status, &task.timeout_ms,
+    PyObject *words, *sources, *targets, *sizes;
+    if (!PyArg_ParseTuple(args, "IKKIO!IIIIO!O!O!KKKKKKKK", &bucket, &task.status, &task.timeout_ms,
                           &task.rank, &PyTuple_Type, &words, &task.signature, &task.flags, &task.dtype,
-                          &task.op, &PyTuple_Type, &sources, &PyTuple_Type, &targets, &task.rows,
-                          &task.columns, &task.source_pitch, &task.target_pitch, &task.multicast_source,
-                          &task.multicast_target, &task.result, &task.result_bytes, &task.last_columns))
+                          &task.op, &PyTuple_Type, &sources, &PyTuple_Type, &targets, &PyTuple_Type, &sizes,
+                          &task.rows, &task.columns, &task.source_pitch, &task.target_pitch,
+                          &task.multicast_source, &task.multicast_target, &task.result, &task.result_bytes))
         return NULL;
     size_t room = Py_MIN(bucket, MAX_RANKS), stride = sizeof task.each[0];
     u64 bits = task.source_pitch | task.target_pitch | (uintptr_t)task.multicast_source |
                (uintptr_t)task.multicast_target;
     if (!scatter(words, room, &task.each[0].words, stride, &task.world, &(u64){0}) ||
         !scatter(sources, room, &task.each[0].source, stride, &task.source_count, &bits) ||
-        !scatter(targets, room, &task.each[0].target, stride, &task.target_count, &bits))
+        !scatter(targets, room, &task.each[0].target, stride, &task.target_count, &bits) ||
+        !scatter(sizes, room, &task.each[0].bytes, stride, &(u32){0}, &(u64){0}))
         return NULL;
     task.flags |= bits % 16 ? 0 : ALIGNED;
     return as_bytes((char *)&task + sizeof task.out, offsetof(Task, each) + room * stride - sizeof task.out);
@@ -48,10 +49,9 @@ static PyObject *pack_messages(PyObject *Py_UNUSED(module), PyObject *args) {
     Messages call = {0};
     PyObject *words;
     u32 world;
-    if (!PyArg_ParseTuple(args, "KKKKIIIbbbbbbKKO!", &call.input, &call.output, &call.copy, &call.exposed,
+    if (!PyArg_ParseTuple(args, "KKKKIIIbbbbbKKO!", &call.input, &call.output, &call.copy, &call.exposed,
                           &call.bytes, &call.aligned_bytes, &call.signature, &call.op, &call.rank, &call.root,
-                          &call.spoils, &call.asks, &call.asks_if_exposed, &call.status, &call.timeout_ms,
-                          &PyTuple_Type, &words) ||
+                          &call.spoils, &call.asks, &call.status, &call.timeout_ms, &PyTuple_Type, &words) ||
         !scatter(words, LOW_LATENCY_RANKS, call.words, sizeof call.words[0], &world, &(u64){0}))
         return NULL;
     if (call.rank >= world || call.bytes > LOW_LATENCY_ROOM(world))

@@ -17,14 +17,24 @@ static void combine_sources(const Task *task) {
     }
 }
 
+/* Each source to the target beside it. */
+static void copy_sources(const Task *task) {
+    for (unsigned i = 0; i < task->source_count; i++)
+        for (uint64_t index = 0; index < task->rows; index++)
+            memcpy(task->each[i].target + index * task->target_pitch,
+                   task->each[i].source + index * task->source_pitch, task->each[i].bytes);
+}
+
 PyObject *run_task(Control *self, const void *parameter, const char *call) {
     const Task *task = parameter;
     const bool opens = task->flags & BARRIER_BEFORE;
     Visit visit = {self, opens ? call : NULL, opens ? task->signature : 0, task->timeout_ms, NULL, MEETING,
                    false};
-    expect_work(&visit, task->rows * task->columns * element_size(task->dtype));
+    const bool copies = task->each[0].bytes;
+    expect_work(&visit,
+                task->rows * task->columns * (copies ? task->source_count : element_size(task->dtype)));
     if (!opens || meet(&visit)) {
-        combine_sources(task);
+        (copies ? copy_sources : combine_sources)(task);
         if (task->flags & BARRIER_AFTER)
             meet(&visit);
     }

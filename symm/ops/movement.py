@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from symm.devices.tasks import Task, result_of
+from symm.devices.tasks import Copy, Task, result_of
 from symm.errors import BadValueError
 from symm.group import resolve
 from symm.memory import checks
 from symm.ops.engine import operands
 from symm.ops.engine.context import Context, context
-from symm.ops.engine.planning import between_barriers, collective, ordinary, prepare_tasks
+from symm.ops.engine.planning import collective, ordinary, prepare_tasks
 
 
 def _context(input: Tensor, group: object) -> Context:
@@ -65,11 +65,8 @@ def all_to_all_nd(input: Tensor, out: Tensor, scatter_dim: int, gather_dim: int,
     with _context(input, group_name) as ctx:
         source, target = ctx.join("input", input), ordinary(1, out).address
         theirs = source.addresses(ctx.rank * block)
-        shape = {"columns": width, "rows": rows, "source_pitch": pitch, "target_pitch": out_pitch}
-        pulls = [
-            Task("", 0, [theirs[peer]], [target + peer * out_block], name="transpose", **shape)  # type: ignore[arg-type]
-            for peer in ctx.ranks_from()
-        ]
         call = f"all-to-all scattering dimension {scatter_dim} of {source.label}"
-        tasks = between_barriers(call, "all_to_all", pulls, (target, result_of(out)[1]))
-        ctx.perform(prepare_tasks(ctx, *tasks), input, out).offer()
+        task = Task(call, rows=rows, source_pitch=pitch, target_pitch=out_pitch, name="all_to_all")
+        task.result = target, result_of(out)[1]
+        pulls = [Copy(target + peer * out_block, theirs[peer], width) for peer in ctx.ranks_from()]
+        ctx.perform(prepare_tasks(ctx, task.copying(pulls)), input, out).offer()

@@ -19,6 +19,8 @@ from symm.ops.engine import operands
 from symm.ops.engine.context import Context, context
 from symm.ops.engine.planning import describe, ordinary, prepare, prepare_tasks
 
+_ONE_SHOT_READS = 512 << 10
+
 
 def _context(input: Tensor, reduce_op: str, group: object) -> Context:
     operands.reduction(reduce_op, operands.contiguous("input", checks.dense("input", input)).dtype)
@@ -75,8 +77,9 @@ def two_shot(input: Tensor, reduce_op: str, group_name: object, algorithm: Algor
 
 def two_shot_out(input: Tensor, reduce_op: str, group_name: str, output: Tensor) -> None:
     operands.output("output", output, input, input.shape)
-    if resolve(group_name).size <= 2:
-        one_shot(input, reduce_op, group_name, output)  # With two ranks, it moves less memory.
+    # With two ranks, one-shot moves less memory. With a small tensor, it saves a barrier and a copy.
+    if (world := resolve(group_name).size) <= 2 or input.nbytes * world <= _ONE_SHOT_READS:
+        one_shot(input, reduce_op, group_name, output)
         return
     with _context(input, reduce_op, group_name) as ctx:
         job, target = _all_reduce(ctx, input, input, reduce_op, "two_shot"), ordinary(1, output)

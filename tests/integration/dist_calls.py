@@ -154,7 +154,7 @@ def check(rank, call, device="cpu"):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # Each torch has other names for some of these.
         exact = {} if call.op == "AVG" else {"rtol": 0, "atol": 0}
-        for _ in range(1 + (device == "cpu")):  # The second time, a front may repeat the plan of the first.
+        for _ in range(2):  # The second time, a front may repeat the plan of the first.
             outputs, wanted = perform(call, symm_group(), device, call.layouts[rank % len(call.layouts)])
             torch.testing.assert_close(outputs, wanted, **exact)
         if call.gloo_has():

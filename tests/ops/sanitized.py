@@ -5,6 +5,7 @@ import warnings
 from unittest import mock
 
 import algorithms
+import dist_calls
 import reference
 import test_properties as cases
 import torch
@@ -40,6 +41,11 @@ if __name__ == "__main__":
         reference.run(rank, algorithms.by_algorithm, "cuda", 1, "two_shot", torch.bfloat16, "sum", True)
         for width in (6, 4099):  # in one launch, and in two
             reference.run(rank, cases.ragged, "cuda", 1, 2, 4, width, 1, 5)
+        for name in ("reduce", "gather", "scatter", *dist_calls.UNEVEN):
+            call = dist_calls.Call(
+                name, "bfloat16", "MAX", 3001, name in dist_calls.UNEVEN, layouts=("offset", "plain")
+            )
+            dist_calls.check(rank, call, "cuda")
         handle = symm.rendezvous(symm.empty(1, device="cuda"), dist.new_group())
         for channel in (0, 0, 0, 0, 0, 9):
             handle.barrier(channel)

@@ -251,6 +251,11 @@ def test_movements(everywhere, seed, rows, columns, dtype, skew):
     everywhere(movements, seed, rows, columns, dtype, skew)
 
 
+def test_a_tile_of_a_copy_runs_on_into_the_next_rows(everywhere):
+    for rows, columns, dtype in ((3, 700, torch.float32), (40, 37, torch.float32), (70, 33, torch.int8)):
+        everywhere(movements, 1, rows, columns, dtype, 0)
+
+
 def large_and_strided(case, dtype):
     plans.PIECE_BYTES, before = 300_000, plans.PIECE_BYTES
     inputs, name = case.inputs((case.size * 211, 401), dtype), case.name

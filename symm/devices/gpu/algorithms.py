@@ -9,12 +9,12 @@ from functools import cached_property
 
 from symm._native import BARRIER_AFTER, BARRIER_BEFORE
 from symm.devices import plans
-from symm.devices.base import round_up
-from symm.devices.gpu import tuning
-from symm.devices.gpu.launches import Copy, Launcher
+from symm.devices.gpu import lists, tuning
+from symm.devices.gpu.launches import Launcher
 from symm.devices.gpu.tuning import Rule
+from symm.devices.parts import Parts
 from symm.devices.plans import Collective, Place, Span, Step, Workspace
-from symm.devices.tasks import SUMMABLE, Task, share_of
+from symm.devices.tasks import SUMMABLE, Copy, Task, share_of
 
 # What may serve an op that names its algorithm. All but multimem give the same bits.
 _SERVING = {
@@ -35,6 +35,9 @@ class GpuRunner(Launcher):
         self.chosen = planner.rule
         return list(planner.plan())
 
+    def parts(self, job: Parts, workspace: Workspace) -> list[Step]:
+        return list(lists.plan(self, job, workspace))
+
 
 class _Planner:
     def __init__(self, launcher: Launcher, job: Collective, workspace: Workspace) -> None:
@@ -44,7 +47,7 @@ class _Planner:
         # An input has a row for each rank, or one for all of them.
         self.rows = self.world if job.kind in ("reduce_scatter", "all_to_all") else 1
         self.pitch = job.input.nbytes // self.rows
-        self.width = min(max(plans.PIECE_BYTES // self.rows // 128 * 128, 128), round_up(self.pitch, 128))
+        self.width = plans.piece_width(self.rows, self.pitch)
         self.rule = self._choose()
 
     def plan(self) -> Iterator[Step]:
@@ -122,14 +125,14 @@ class _Planner:
             yield from self.launcher.steps(task, self.rule)
         elif job.kind == "broadcast":
             pull = Copy(output, sources[job.root], size * (rank != job.root))
-            yield from self.launcher.copies(task, [pull], self.rule.blocks)
+            yield from self.launcher.steps(task.copying([pull]), self.rule)
         else:
             pulls = [Copy(output + peer * self.pitch, sources[peer], size) for peer in range(self.world)]
             yield from self._pull(task, pulls)
 
     def _pull(self, task: Task, pulls: list[Copy]) -> list[Step]:
         if self.rule.algorithm != "low_contention":
-            return self.launcher.copies(task, pulls, self.rule.blocks)
+            return self.launcher.steps(task.copying(pulls), self.rule)
         # Each rank starts with another peer, so that none is read by all at once.
         copies = [plans.copy(*each) for each in pulls[self.rank :] + pulls[: self.rank]]
         before, after = (
@@ -183,9 +186,7 @@ class _Planner:
         """Copies within this rank."""
         if self.rule.algorithm == "low_contention":
             return [plans.copy(*each) for each in copies]
-        if not result[1] and not any(each.nbytes for each in copies):
-            return []
-        return self.launcher.copies(Task("", 0, name="stage", result=result), copies)
+        return self.launcher.stage(copies, result)
 
     def _result(self) -> Span:
         """What a failure fills with NaN."""

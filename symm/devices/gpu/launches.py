@@ -26,23 +26,15 @@ from symm.devices.gpu.context import Gpu
 from symm.devices.gpu.topology import topology
 from symm.devices.gpu.tuning import Rule
 from symm.devices.gpu.watch import watch_of
-from symm.devices.parts import Parts
-from symm.devices.plans import Collective, Step
+from symm.devices.plans import Collective, Span, Step
 from symm.devices.ragged import Ragged
 from symm.devices.ranks import AnyRound
-from symm.devices.tasks import REDUCIBLE, REDUCTIONS, Task
+from symm.devices.tasks import REDUCIBLE, REDUCTIONS, Copy, Task
 from symm.driver import abi
-from symm.errors import SymmError
 
 _RAGGED_IN_ONE_BLOCK = 64 << 10  # bytes of output, up to which a second launch costs more than it saves
 _BLOCK_BYTES = 16 * TASK_THREADS  # a vector for each thread
 _FEWEST_MOVERS = 128  # threads of a low-latency block: a warp for each of an SM's schedulers
-
-
-class Copy(NamedTuple):
-    target: int
-    source: int
-    nbytes: int
 
 
 class _Work(NamedTuple):
@@ -50,7 +42,6 @@ class _Work(NamedTuple):
 
     file: str = "barrier.cu"
     forms: tuple[str, ...] = ()
-    last_columns: int = 0
 
 
 class Launcher:
@@ -76,9 +67,6 @@ class Launcher:
         self.shares_gpu = self.topology != "own"
         self.table = tuning.Table(_agreed_rules(round), self.topology, self.world)
 
-    def parts(self, job: Parts) -> list[Step]:
-        raise SymmError("a collective on a GPU needs its parts side by side")
-
     def ragged(self, job: Ragged, task: Task) -> list[Step]:
         nbytes, turns = job.room * job.width, self.topology == "turns"
         small, closing = nbytes <= _RAGGED_IN_ONE_BLOCK, 0 if turns else BARRIER_AFTER
@@ -100,13 +88,15 @@ class Launcher:
         self.steps(task)
 
     def steps(self, task: Task, rule: Rule | None = None) -> list[Step]:
-        nbytes = task.rows * task.columns * task.dtype.itemsize
+        nbytes = task.rows * (sum(task.sizes) or task.columns * task.dtype.itemsize)
         multicast = bool(task.multicast_source or task.multicast_target)
         if rule is None:
             algorithm = "multimem" if multicast else "direct"
             rule = next(each for each in self.table.matching("other", nbytes) if each.algorithm == algorithm)
         work = _Work()
-        if task.sources:
+        if task.sizes:
+            work = _Work("copies.cu", ("-DROWS",) * (task.rows > 1))
+        elif task.sources:
             forms = [
                 f"-DDTYPE={task.code}",
                 *["-DMULTICAST"] * multicast,
@@ -119,14 +109,12 @@ class Launcher:
             task = replace(task, name=f"multimem_{task.name}")
         return self._launches(task, work, nbytes, rule.blocks, 16 if task.dtype is torch.uint8 else 4)
 
-    def copies(self, task: Task, copies: Sequence[Copy], blocks: int = 0) -> list[Step]:
-        """A task whose work is these copies, of which only the last may have another size."""
-        if not (copies := [each for each in copies if each.nbytes]):
-            return self.steps(task)
-        targets, sources, sizes = zip(*copies, strict=True)
-        task = replace(task, sources=sources, targets=targets, columns=sizes[0])
-        work = _Work("copies.cu", last_columns=sizes[-1])
-        return self._launches(task, work, sum(sizes), blocks or self._most_blocks, 16)
+    def stage(self, copies: Sequence[Copy], result: Span = (0, 0)) -> list[Step]:
+        """Copies within this rank. They wait for nobody, so they may use the whole GPU."""
+        task = Task("", 0, name="stage", result=result).copying(copies)
+        if not (task.sizes or result[1]):
+            return []
+        return self.steps(task, Rule(algorithm="direct", blocks=self._most_blocks))
 
     def low_latency(self, job: Collective, nbytes: int, most_blocks: int, *, spoils: bool) -> Step:
         """The whole collective, in messages of `nbytes`."""
@@ -140,12 +128,11 @@ class Launcher:
         aligned = 0 if (input | copy | job.output.address | pitch) % 8 else nbytes // 8 * 8
         # A peer may read what the call wrote to symmetric memory, even through a view that it takes later.
         asks = CLOSES * (job.public_output or job.source is not None)
-        asks_if_exposed = asks | RESENT  # It may also have written the input before the call.
-        asks = asks_if_exposed if job.input.exposed else asks
+        asks |= RESENT * job.input.exposed  # It may also have written the input before the call.
         signature = zlib.crc32(job.call.encode()) | CLOSES | RESENT
         parameter = _native.pack_messages(
             *(input, job.output.address, copy, job.input.exposure_word, nbytes, aligned, signature),
-            *(REDUCTIONS[job.op], self.rank, job.root, spoils, asks, asks_if_exposed),
+            *(REDUCTIONS[job.op], self.rank, job.root, spoils, asks),
             *(self._status, self.timeout_ms),
             tuple(self._sync_words),
         )
@@ -178,14 +165,12 @@ class Launcher:
         if before or task.sources or not task.flags:
             launches.append(self._launch(task, before, work, blocks))
         if task.flags & BARRIER_AFTER:
-            check = replace(task, sources=(), targets=(), name="barrier")
+            check = replace(task, sources=(), name="barrier")
             launches += [*self._barrier(self.timeout_ms), self._launch(check, CHECK_ONLY, _Work())]
         return launches
 
     def _launch(self, task: Task, flags: int, work: _Work, blocks: int = 1) -> Step:
-        packed = task.pack(
-            self._status, self.timeout_ms, self.rank, self._sync_words, flags, work.last_columns
-        )
+        packed = task.pack(self._status, self.timeout_ms, self.rank, self._sync_words, flags)
         kernel = self._kernel(work.file, task.name, task.bucket(self.world), work.forms)
         if task.sources:
             return plans.launch(kernel, blocks, TASK_THREADS, packed)

@@ -10,13 +10,16 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from symm.devices.base import MIB
 from symm.integration.process_group import parts
-from symm.integration.process_group.exchange import STAGED, Exchange, capturing, piece_bytes
+from symm.integration.process_group.exchange import STAGED, Exchange, piece_bytes
 from symm.integration.process_group.parts import Flats
 from symm.integration.process_group.reductions import Reduction, fold, real
-from symm.integration.process_group.rows import Parts, empty_rows, fill_rows
+from symm.integration.process_group.rows import Slices, empty_rows, fill_rows
 from symm.ops import collectives, direct
 from symm.ops.engine.operands import overlap
+
+_ROOT_READS = 8 * MIB
 
 
 def _pieces(flat: Tensor) -> Flats:
@@ -33,7 +36,7 @@ class Collectives:
         self.rank, self.size = group.rank(), group.size()
         self.gpus: set[torch.device] = set()  # that have been used
         self._group, self._exchange, self._one_host = group, Exchange(group), one_host
-        self._nothing: Parts = [None] * self.size
+        self._nothing: Slices = [None] * self.size
 
     def note_device(self, tensor: Tensor) -> None:
         if tensor.is_cuda:
@@ -54,8 +57,13 @@ class Collectives:
 
     def reduce(self, tensors: Flats, _: Flats, how: Reduction, root: int) -> None:
         tensor, gets = real(tensors[0]), self.rank == root
-        if how.native and self._in_parts(tensor):
-            return parts.run("reduce", self._group, [tensor] * gets, [_scaled(tensor, how)], how.op, root)
+        # On a GPU the root reads all that it reduces, where an all-reduce spreads that over the ranks.
+        if (
+            how.native
+            and self._one_host
+            and (tensor.is_cpu or tensor.nbytes * (self.size - 2) <= _ROOT_READS)
+        ):
+            return parts.run("reduce", self._exchange, [tensor] * gets, [_scaled(tensor, how)], how.op, root)
         self._exchange.announce(f"reduce ({how.op}) to rank {root}", tensors[0], [tensors[0].numel()])
         for piece in _pieces(tensor):
             self._all_reduce(piece if gets else piece.clone(), how)
@@ -64,8 +72,9 @@ class Collectives:
         collectives.run_all_gather(outputs[0], inputs[0], self._group, STAGED)
 
     def all_gather(self, outputs: Flats, inputs: Flats) -> None:
-        if self._in_parts(input := inputs[0]):
-            return parts.run("all_gather", self._group, outputs, inputs)
+        input = inputs[0]
+        if self._one_host:
+            return parts.run("all_gather", self._exchange, outputs, inputs)
         sizes = {part.nbytes for part in outputs}
         if (even := len(sizes) == 1) and input.nbytes * self.size <= piece_bytes(input):
             self._gather_piece(outputs, input, 0)
@@ -73,15 +82,17 @@ class Collectives:
             self._collect("all_gather", outputs, [input] * self.size, input, max(sizes), even)
 
     def gather(self, outputs: Flats, inputs: Flats, root: int) -> None:
-        if self._in_parts(input := inputs[0]):
+        input = inputs[0]
+        if self._one_host:
             lengths = [input.numel()] * self.size if len(outputs) == 1 else []
-            return parts.run("gather", self._group, outputs, inputs, root=root, arriving=lengths)
+            return parts.run("gather", self._exchange, outputs, inputs, root=root, arriving=lengths)
         arriving = self._shares(outputs) if outputs else self._nothing
         self._collect(f"gather to rank {root}", arriving, self._only(root, input), input, input.nbytes, True)
 
     def scatter(self, outputs: Flats, inputs: Flats, root: int) -> None:
-        if self._in_parts(output := outputs[0]):
-            return parts.run("scatter", self._group, outputs, inputs, root=root)
+        output = outputs[0]
+        if self._one_host:
+            return parts.run("scatter", self._exchange, outputs, inputs, root=root)
         arriving, leaving = self._only(root, output), inputs or self._nothing
         self._exchange.agree(f"scatter from rank {root}", arriving, leaving, output)
         self._exchange.move(arriving, leaving, output, output.nbytes)
@@ -94,9 +105,9 @@ class Collectives:
 
     def reduce_scatter(self, outputs: Flats, inputs: Flats, how: Reduction) -> None:
         output, shares = real(outputs[0]), list(map(real, inputs))
-        if how.native and self._in_parts(output):
+        if how.native and self._one_host:
             scaled = [_scaled(share, how) for share in shares]
-            return parts.run("reduce_scatter", self._group, [output], scaled, how.op)
+            return parts.run("reduce_scatter", self._exchange, [output], scaled, how.op)
         lengths = [share.numel() for share in shares]
         self._exchange.announce(f"reduce_scatter ({how.op})", output, lengths)
         step = piece_bytes(output) // output.itemsize // self.size
@@ -113,32 +124,28 @@ class Collectives:
                 empty_rows(self._reduced_row(rows, how), [output], start, width)
 
     def all_to_all(self, outputs: Flats, inputs: Flats) -> None:
-        if self._in_parts(model := inputs[0]):
-            return parts.run("all_to_all", self._group, outputs, inputs)
-        self._exchange.move(
-            outputs, inputs, model, self._exchange.agree("all_to_all", outputs, inputs, model)
-        )
+        model = inputs[0]
+        if self._one_host:
+            return parts.run("all_to_all", self._exchange, outputs, inputs)
+        longest, _ = self._exchange.agree("all_to_all", outputs, inputs, model)
+        self._exchange.move(outputs, inputs, model, longest)
 
     def all_to_all_single(
         self, outputs: Flats, inputs: Flats, arriving: list[int], leaving: list[int]
     ) -> None:
         output, input = outputs[0], inputs[0]
-        if self._in_parts(input):
-            return parts.run("all_to_all", self._group, outputs, inputs, arriving=arriving, leaving=leaving)
+        if self._one_host:
+            return parts.run(
+                "all_to_all", self._exchange, outputs, inputs, arriving=arriving, leaving=leaving
+            )
         if overlap(output, input):
             input = input.clone()
-        if capturing(input):
-            # This rank can only guess that the others' splits are equal too. The GPU checks the guess.
-            longest, even = None, len({*arriving, *leaving}) == 1
-        else:
-            sizes = [length * input.itemsize for length in (*leaving, *arriving)]
-            longest, even = self._exchange.compare_sizes("all_to_all", input, sizes)
+        targets, sources = output.split_with_sizes(arriving), input.split_with_sizes(leaving)
+        longest, even = self._exchange.agree("all_to_all", targets, sources, input)
         if even:
             direct.run_all_to_all(output, input, self._group, STAGED)
         else:
-            self._exchange.move(
-                output.split_with_sizes(arriving), input.split_with_sizes(leaving), input, longest
-            )
+            self._exchange.move(targets, sources, input, longest)
 
     def all_reduce_sparse(self, tensor: Tensor) -> None:
         mine = tensor.detach().coalesce()
@@ -154,11 +161,8 @@ class Collectives:
         with torch.inference_mode(tensor.is_inference()), torch.no_grad():  # This may be another thread.
             tensor.copy_(total.coalesce())
 
-    def _in_parts(self, model: Tensor) -> bool:
-        return self._one_host and model.is_cpu
-
     def _collect(
-        self, call: str, arriving: Parts, leaving: Parts, input: Tensor, longest: int, even: bool
+        self, call: str, arriving: Slices, leaving: Slices, input: Tensor, longest: int, even: bool
     ) -> None:
         """Each part that leaves is `input`. Once the ranks agree, all have the same `longest` and `even`."""
         exchange = self._exchange
@@ -169,7 +173,7 @@ class Collectives:
         for start in range(0, length, step):
             self._gather_piece(arriving, input if length <= step else input[start : start + step], start)
 
-    def _gather_piece(self, arriving: Parts, piece: Tensor, start: int) -> None:
+    def _gather_piece(self, arriving: Slices, piece: Tensor, start: int) -> None:
         rows = piece.new_empty(self.size * (width := piece.numel()))
         direct.run_all_gather(rows, piece, self._group, STAGED)
         if arriving is not self._nothing:
@@ -201,5 +205,5 @@ class Collectives:
             return tensors
         return tensors[0].view(self.size, tensors[0].numel() // self.size).unbind()
 
-    def _only(self, rank: int, part: Tensor) -> Parts:
+    def _only(self, rank: int, part: Tensor) -> Slices:
         return [*self._nothing[:rank], part, *self._nothing[rank + 1 :]]

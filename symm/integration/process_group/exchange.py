@@ -12,8 +12,7 @@ from torch import Tensor
 
 from symm.devices.base import MIB
 from symm.devices.tasks import abridged, refuse_mismatch, refuse_sizes
-from symm.errors import SymmError
-from symm.integration.process_group.rows import Parts, empty_rows, fill_rows
+from symm.integration.process_group.rows import Slices, empty_rows, fill_rows
 from symm.ops.direct import run_all_gather, run_all_to_all
 
 STAGED = True  # One rank's tensor may be symmetric where another's is not.
@@ -32,7 +31,7 @@ def piece_bytes(model: Tensor) -> int:
 
 class Exchange:
     def __init__(self, group: dist.ProcessGroup) -> None:
-        self._group, self._size = group, group.size()
+        self.group, self._size = group, group.size()
         width = _row(self._size).size
         self._sent, self._arrived = bytearray(width), bytearray(width * self._size)
         with torch.inference_mode(False):
@@ -42,9 +41,12 @@ class Exchange:
         """Every rank's `numbers`. All raise unless they are in the same call."""
         return _numbers(self._gather(_packed(self._size, call, *numbers)), self._size)
 
-    def compare_sizes(self, call: str, model: Tensor, sizes: list[int]) -> tuple[int, bool]:
-        """`sizes` are the bytes for each rank, then from each. Gives the largest, and if all are equal."""
-        row = _packed(self._size, _describe(call, model.dtype, model.is_cuda), *sizes)
+    def row(self, call: str, sizes: Sequence[int]) -> bytes:
+        """`sizes` are the bytes for each rank, then from each."""
+        return _packed(self._size, call, *sizes)
+
+    def sizes(self, row: bytes) -> tuple[int, bool]:
+        """The largest in any rank's `row`, and if all are equal. All raise unless the rows fit together."""
         return _extremes(self._gather(row), self._size)
 
     def announce(self, call: str, model: Tensor, lengths: Sequence[int]) -> None:
@@ -56,20 +58,13 @@ class Exchange:
                 rows = _numbers(gathered, self._size)
                 refuse_mismatch([f"{call} with lengths {list(row[: len(lengths)])}" for row in rows])
 
-    def agree(self, call: str, arriving: Parts, leaving: Parts, model: Tensor) -> int | None:
-        """As `compare_sizes`, for parts. Gives the largest. A capture does without, and learns nothing."""
-        if capturing(model):
-            return None
+    def agree(self, call: str, arriving: Slices, leaving: Slices, model: Tensor) -> tuple[int, bool]:
+        """As `sizes`, for parts."""
         sizes = [0 if part is None else part.nbytes for part in (*leaving, *arriving)]
-        return self.compare_sizes(call, model, sizes)[0]
+        return self.sizes(self.row(_describe(call, model.dtype, model.is_cuda), sizes))
 
-    def move(self, arriving: Parts, leaving: Parts, model: Tensor, longest: int | None) -> None:
+    def move(self, arriving: Slices, leaving: Slices, model: Tensor, longest: int) -> None:
         """`longest` is the most bytes in any rank's part."""
-        if longest is None:
-            raise SymmError(
-                "an all-to-all of lists or with uneven splits cannot be captured in a CUDA graph, since the "
-                "ranks compare their sizes on the CPU. Use all_to_all_single with equal splits."
-            )
         length, step = longest // model.itemsize, piece_bytes(model) // model.itemsize // self._size
         for start in range(0, length, step):
             width = min(step, length - start)
@@ -77,12 +72,12 @@ class Exchange:
             if model.is_cuda and any(part is None or part.numel() < start + width for part in leaving):
                 rows.zero_()  # A kernel reads the padding too, and `symm check` reports unwritten memory.
             fill_rows(rows, leaving, start, width)
-            arrived = run_all_to_all(torch.empty_like(rows), rows, self._group, STAGED)
+            arrived = run_all_to_all(torch.empty_like(rows), rows, self.group, STAGED)
             empty_rows(arrived, arriving, start, width)
 
     def _gather(self, row: bytes) -> bytes:
         self._sent[:] = row
-        run_all_gather(self._rows[0], self._rows[1], self._group, STAGED)
+        run_all_gather(self._rows[0], self._rows[1], self.group, STAGED)
         return bytes(self._arrived)
 
 

@@ -25,14 +25,15 @@ class Message(Work):
             raise SymmError("a send or receive cannot be captured in a CUDA graph, since the CPU carries it")
         if tensor.is_cpu and tensor.is_contiguous():
             self.data = tensor
-        elif sends:
-            self.data = tensor.contiguous().cpu()
-        else:
-            self.data = tensor.new_empty(tensor.shape, device="cpu")
-            if tensor.is_cuda:
-                # Not the caller's stream, which may by then be waiting for a peer that waits for this.
-                self.stream = torch.cuda.Stream(tensor.device)  # type: ignore[no-untyped-call]
-                self.stream.wait_stream(torch.cuda.current_stream(tensor.device))
+            return
+        # torch keeps pinned memory for reuse. Fresh pages would take longer to fault in than to fill.
+        self.data = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=tensor.is_cuda)
+        if sends:
+            self.data.copy_(tensor)
+        elif tensor.is_cuda:
+            # Not the caller's stream, which may by then be waiting for a peer that waits for this.
+            self.stream = torch.cuda.Stream(tensor.device)  # type: ignore[no-untyped-call]
+            self.stream.wait_stream(torch.cuda.current_stream(tensor.device))
 
     def finish(self, error: BaseException | None = None) -> None:
         if error is None and not self.sends and self.data is not self._tensor:

@@ -1,19 +1,24 @@
-"""Collectives on lists of CPU tensors within one host. Each is one plan, which uses them where they lie."""
+"""Collectives on lists of tensors within one host. Each is one plan."""
 
 import itertools
+import weakref
 from collections.abc import Sequence
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 from symm._native import SLOTS
+from symm.devices import plans
+from symm.devices.gpu.context import Gpu
 from symm.devices.parts import PATTERNS, Parts
 from symm.devices.plans import Span, stand_in
-from symm.errors import BadValueError
+from symm.errors import BadValueError, SymmError
+from symm.integration.process_group.exchange import STAGED, Exchange, capturing
 from symm.memory.pool import registry as pools
 from symm.memory.tensors import any_lease, view_lease
+from symm.ops.engine import operands
 from symm.ops.engine.context import Planned, context
+from symm.ops.engine.planning import describe, prepare, prepare_parts
 
 Flats = Sequence[Tensor]
 Lengths = Sequence[int]
@@ -21,7 +26,7 @@ Lengths = Sequence[int]
 
 def run(
     kind: str,
-    group: dist.ProcessGroup,
+    exchange: Exchange,
     outputs: Flats,
     inputs: Flats,
     op: str = "sum",
@@ -35,9 +40,9 @@ def run(
     remote = public and any(view_lease(each) is not None for each in outputs)
     inputs = [each.clone() if public and view_lease(each) is not None else each for each in inputs]
     pattern, tensors = PATTERNS[kind], (*inputs, *outputs)
-    if remote or _entangled(outputs, inputs, group.rank(), kind):
+    if remote or _entangled(outputs, inputs, exchange.group.rank(), kind):
         apart = list(map(torch.empty_like, outputs))
-        run(kind, group, apart, inputs, op, root, arriving, leaving)
+        run(kind, exchange, apart, inputs, op, root, arriving, leaving)
         for output, result in zip(outputs, apart, strict=True):
             output.copy_(result)
         return
@@ -50,20 +55,68 @@ def run(
     call = f"{kind}{f' ({op})' * pattern.reduces} of {str(dtype).removeprefix('torch.')}"
     if rooted := pattern.from_root or pattern.to_root:
         call += f" {'from' if pattern.from_root else 'to'} rank {root}"
+    detailed = call
     if not (compares := kind == "all_to_all"):  # In any other, each rank knows all the lengths.
         parts = (sources or targets)[:1] if rooted else max(sources, targets, key=len)
-        call += f" with lengths {[size // dtype.itemsize for _, size in parts]}"
-    job = Parts(kind, call, dtype, tuple(sources), tuple(targets), op, root, public, compares=compares)
-    with context(group, pools.get("cpu").device) as ctx:
-
-        def plan() -> Planned:
-            return Planned(ctx.device.bind(ctx.group, ctx.runner.parts(job), spans), call)
-
+        detailed += f" with lengths {[size // dtype.itemsize for _, size in parts]}"
+    job = Parts(kind, detailed, dtype, tuple(sources), tuple(targets), op, root, public, compares=compares)
+    if tensors[0].is_cuda:
+        compared = f"{detailed if pattern.reduces else call}{' in one tensor' * bool(leaving)} on a GPU"
+        return _on_gpu(exchange, compared, job, spans, tensors, single=bool(leaving))
+    with context(exchange.group, pools.get("cpu").device) as ctx:
         try:
-            ctx.perform(ctx.remembered((job, *spans), plan), *tensors).offer()
+            ctx.perform(prepare_parts(ctx, job, spans), *tensors).offer()
         except BadValueError:  # Every rank has found that the sizes do not match.
             ctx.finished()
             raise
+
+
+def _on_gpu(
+    exchange: Exchange, call: str, job: Parts, spans: list[Span], tensors: Flats, *, single: bool
+) -> None:
+    """A GPU could only break the group over sizes that do not match, so the CPU compares them each time."""
+    rank, size = exchange.group.rank(), exchange.group.size()
+    pairs = [job.between(rank, peer) for peer in range(size)]
+    row = exchange.row(call, sizes := [pair[side][1] for side in (0, 1) for pair in pairs])
+    compare: Exchange = weakref.proxy(exchange)  # The group keeps the replay, and ends with the exchange.
+
+    def agree(captured: bool) -> tuple[int, bool]:
+        """The longest part of any rank's, and whether this is an all-to-all of equal shares of one tensor."""
+        if not captured:
+            longest, even = compare.sizes(row)
+            return longest, even and single
+        # This rank can only guess that the others' parts are equal too. The GPU checks the guess.
+        if job.compares and len({*sizes}) > 1:
+            raise SymmError(
+                "an all-to-all with uneven parts cannot be captured in a CUDA graph, since the ranks compare "
+                "their sizes on the CPU. Give all the parts one size."
+            )
+        return max(sizes), single
+
+    agreed = agree(capturing(tensors[0]))
+    for each in tensors:
+        operands.used(each)
+    gpu = operands.device_of(tensors[0])
+    assert isinstance(gpu, Gpu)
+    with context(exchange.group, gpu) as ctx:
+        whole = describe(ctx, "all_to_all", tensors[1], tensors[0], staged=STAGED) if single else None
+
+        def plan(longest: int, in_shares: bool) -> Planned:
+            if in_shares and whole:
+                return prepare(ctx, whole)
+            return prepare_parts(
+                ctx, job._replace(call=f"{job.call}, up to {longest} bytes", longest=longest), spans
+            )
+
+        def again(stream: int, captured: bool, *addresses: int) -> None:
+            if (now := agree(captured)) == agreed:
+                return first.plan.run(stream, captured, *addresses)
+            with ctx:  # Two other ranks have changed what passes between them.
+                ctx.run(plan(*now), *addresses)
+
+        done = ctx.perform(first := plan(*agreed), *tensors)
+        repeat = plans.bind(ctx.group, (), spans, gpu.native, through=again)
+        done._replace(planned=first._replace(plan=repeat)).offer()
 
 
 def _cut(spans: list[Span], lengths: Lengths, dtype: torch.dtype) -> list[Span]:

@@ -7,24 +7,24 @@ from torch import Tensor
 
 from symm._torch import foreach_copy
 
-Parts = Sequence[Tensor | None]  # one for each rank, flat and contiguous
+Slices = Sequence[Tensor | None]  # one for each rank, flat and contiguous
 
 # torch's fused copy lacks some dtypes, and takes narrow floats through float32, which changes a NaN's bits.
 _COPIED_EXACTLY = {torch.float32, torch.float64, torch.complex128, torch.uint8, torch.int32, torch.int64}
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def fill_rows(rows: Tensor, parts: Parts, start: int, width: int) -> Tensor:
+def fill_rows(rows: Tensor, parts: Slices, start: int, width: int) -> Tensor:
     """Give each part's row as many as it has of `width` elements from `start`."""
     _copy(rows, parts, start, width, True)
     return rows
 
 
-def empty_rows(rows: Tensor, parts: Parts, start: int, width: int) -> None:
+def empty_rows(rows: Tensor, parts: Slices, start: int, width: int) -> None:
     _copy(rows, parts, start, width, False)
 
 
-def _copy(rows: Tensor, parts: Parts, start: int, width: int, fills: bool) -> None:
+def _copy(rows: Tensor, parts: Slices, start: int, width: int, fills: bool) -> None:
     """On a GPU, in one kernel."""
     if not width:
         return

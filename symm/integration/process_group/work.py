@@ -1,5 +1,6 @@
 """The handles of asynchronous calls, and the queue that runs a group's collectives in order."""
 
+import functools
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.futures import Future
 
+from symm._torch import current_device, current_stream_ids
 from symm.errors import SymmError
 
 
@@ -43,7 +45,7 @@ class Work(dist.Work):
             raise self.error
         if self._event is not None:
             assert self.stream is not None
-            torch.cuda.current_stream(self.stream.device_index).wait_event(self._event)
+            self._event.wait(_current(self.stream.device_index))
         return True
 
     def _await(self, seconds: float | None) -> None:
@@ -103,13 +105,23 @@ class Work(dist.Work):
         _call_on(self.stream, future.set_result, self._results)
 
 
+def _current(index: int) -> torch.cuda.Stream:
+    """`torch.cuda.current_stream` takes as long to make its result as a collective takes to launch."""
+    return _stream(*current_stream_ids(index))
+
+
+@functools.lru_cache(128)
+def _stream(stream_id: int, index: int, kind: int) -> torch.cuda.Stream:
+    return torch.cuda.Stream(stream_id=stream_id, device_index=index, device_type=kind)  # type: ignore[no-untyped-call]
+
+
 def _call_on(stream: torch.cuda.Stream, call: Callable[..., object], *arguments: object) -> None:
-    """`torch.cuda.stream` takes longer to find the current device than a collective takes to launch."""
-    if torch.cuda.current_device() != (index := stream.device_index):
+    """`torch.cuda.stream` is slower still, so it serves only where the device must change too."""
+    if current_device() != (index := stream.device_index):
         with torch.cuda.stream(stream):
             call(*arguments)
         return
-    previous = torch.cuda.current_stream(index)
+    previous = _current(index)
     torch.cuda.set_stream(stream)
     try:
         call(*arguments)
@@ -130,7 +142,7 @@ class Job(Work):
         super().__init__(results)
         self._queue, self._call, self.stream = queue, call, stream
         if stream is not None:
-            self._ready = torch.cuda.current_stream(stream.device_index).record_event()
+            self._ready = _current(stream.device_index).record_event()
 
     def run(self) -> None:
         call = self._call
@@ -139,9 +151,9 @@ class Job(Work):
             if self.stream is None:
                 call()
             else:
-                self.stream.wait_event(self._ready)
+                self._ready.wait(self.stream)
                 _call_on(self.stream, call)
-                self._event = self.stream.record_event()
+                self._event = self.stream.record_event(self._ready)
         except BaseException as error:
             self.finish(error)
             if not isinstance(error, Exception):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from symm._native import BARRIER_AFTER, BARRIER_BEFORE, Lease
+from symm.devices.parts import Parts
 from symm.devices.plans import Algorithm, Collective, Kind, Place, Span, Step, stand_in
 from symm.devices.tasks import Task
 from symm.memory import tensors
@@ -89,6 +90,16 @@ def prepare(
         return Planned(ctx.device.bind(ctx.group, steps, spans), job.call, tuple(space.leases), space.lasting)
 
     return ctx.remembered((job, *before, *after, *more), make)
+
+
+def prepare_parts(ctx: Context, job: Parts, spans: Sequence[Span]) -> Planned:
+    """`spans` are the tensors in which the parts lie."""
+
+    def make() -> Planned:
+        steps = ctx.planning(ctx.runner.parts, job, space := _Workspace(ctx))
+        return Planned(ctx.device.bind(ctx.group, steps, spans), job.call, tuple(space.leases))
+
+    return ctx.remembered((job, *spans), make)
 
 
 def prepare_tasks(ctx: Context, *tasks: Task) -> Planned:

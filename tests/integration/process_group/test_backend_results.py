@@ -73,9 +73,11 @@ def test_any_call_gives_gloos_result(world):
 
 
 def in_small_pieces(rank, name, device):
+    from symm.devices import plans
     from symm.integration.process_group import exchange, mailbox
 
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plans, "PIECE_BYTES", 4000)
         patch.setattr(exchange, "PIECE_BYTES", 4000)
         patch.setattr(exchange, "GPU_PIECE_BYTES", 4000)
         patch.setattr(mailbox, "_SHORT_BYTES", 100)

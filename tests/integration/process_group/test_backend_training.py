@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 HOST = pytest.param("cpu", marks=[pytest.mark.host, pytest.mark.symm(ranks=2, shim=False)])
-GPU = pytest.param("cuda", marks=[pytest.mark.cuda_tensors, pytest.mark.symm(ranks=2, gpus=1, timeout=300)])
+GPU = pytest.param("cuda", marks=[pytest.mark.cuda_tensors, pytest.mark.symm(ranks=2, timeout=300)])
 on_both = pytest.mark.parametrize("device", [HOST, GPU])
 
 
