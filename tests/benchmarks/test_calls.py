@@ -115,6 +115,8 @@ def test_tuned_rules_change_between_the_sizes_whose_winners_differ(monkeypatch):
     scope = {"topology": "own", "ranks": 8, "call": "symm.all_reduce", "kind": "symmetric"}
     rows = [scope | {"bytes": n, "rule": {"algorithm": name, "blocks": 8}} for n, name in winners.items()]
     table = tuning.Table(tuning.loads(rules.table(rows[::-1])), "own", 8)
-    chosen = [next(table.matching("all_reduce", n), None) for n in (16, 32768, 32769, 262144, 262145)]
+    chosen = [
+        next(table.matching("all_reduce", n, in_place=True), None) for n in (16, 32768, 32769, 262144, 262145)
+    ]
     assert [rule and rule.algorithm for rule in chosen] == [*winners.values(), None]
     assert list(table.matching("all_reduce", 16, symmetric=False)) == []

@@ -70,7 +70,10 @@ class _Planner:
         """From nothing that the ranks may not share."""
         job = self.job
         nbytes = max(job.input.nbytes, job.output.nbytes)
-        rules = list(self.launcher.table.matching(job.kind, nbytes, symmetric=self.symmetric))
+        in_place = job.kind == "all_reduce" and job.in_place  # In any other, the ranks may differ.
+        rules = list(
+            self.launcher.table.matching(job.kind, nbytes, symmetric=self.symmetric, in_place=in_place)
+        )
         if job.algorithm == "multimem" and self._summable():
             return next(rule for rule in rules if rule.algorithm == "multimem")
         serving = _SERVING[job.algorithm]

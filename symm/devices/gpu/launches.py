@@ -137,7 +137,9 @@ class Launcher:
             tuple(self._sync_words),
         )
         lines = max(-(-nbytes // 8), 1)
-        blocks = min(-(-lines // _FEWEST_MOVERS), most_blocks, self._waiting_blocks)
+        # One block reaches a closing barrier sooner, since it has no others to count.
+        wanted = 1 if asks & CLOSES and lines <= 2 * _FEWEST_MOVERS else -(-lines // _FEWEST_MOVERS)
+        blocks = min(wanted, most_blocks, self._waiting_blocks)
         movers = min(-(-lines // (32 * blocks)) * 32, TASK_THREADS)
         return plans.launch(kernel, blocks, CHECKING_THREADS + movers, parameter)
 

@@ -32,6 +32,7 @@ class Rule:
     ranks: tuple[int, int] = (1, MAX_RANKS)
     collective: tuple[str, ...] = tuple(ALGORITHMS)
     input: tuple[str, ...] = INPUTS
+    in_place: bool = False
     up_to: int = _MOST_BYTES
     algorithm: str
     blocks: int
@@ -46,9 +47,15 @@ class Table:
             rule for rule in rules if topology in rule.topology and rule.ranks[0] <= world <= rule.ranks[1]
         ]
 
-    def matching(self, collective: str, nbytes: int, *, symmetric: bool = True) -> Iterator[Rule]:
+    def matching(
+        self, collective: str, nbytes: int, *, symmetric: bool = True, in_place: bool = False
+    ) -> Iterator[Rule]:
         for rule in self._rules:
-            fits = nbytes <= rule.up_to and INPUTS[not symmetric] in rule.input
+            fits = (
+                nbytes <= rule.up_to
+                and INPUTS[not symmetric] in rule.input
+                and (in_place or not rule.in_place)
+            )
             if fits and collective in rule.collective and rule.algorithm in ALGORITHMS[collective]:
                 yield rule
 
@@ -111,8 +118,9 @@ def _rule(name: str, given: dict[str, Any]) -> Rule:
         raise BadValueError(f"{name}'s ranks must be the least and the most, such as [4, 8], not {ranks!r}")
     least = _number(f"{name}'s least ranks", ranks[0], 1, MAX_RANKS)
     given["ranks"] = least, _number(f"{name}'s most ranks", ranks[1], least, MAX_RANKS)
-    if not isinstance(given.get("streaming", False), bool):
-        raise BadValueError(f"{name}'s streaming must be true or false, not {given['streaming']!r}")
+    for key in ("in_place", "streaming"):
+        if not isinstance(given.get(key, False), bool):
+            raise BadValueError(f"{name}'s {key} must be true or false, not {given[key]!r}")
     return Rule(**given)
 
 

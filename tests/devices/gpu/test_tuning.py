@@ -38,6 +38,7 @@ def test_rules_survive_being_written():
         (RULE + "ranks = [8, 4]", "most ranks must be a whole number from 8 to 64"),
         (RULE + "topology = []", "topology cannot be []. Choose from: own, mps, turns"),
         (RULE + "streaming = 1", "true or false"),
+        (RULE + "in_place = 'yes'", "in_place must be true or false"),
         (
             RULE.replace("direct", "two_shot") + "collective = 'all_to_all'",
             "Choose from: low_latency, direct",
@@ -74,6 +75,16 @@ def test_four_gpus_reduce_in_the_switch_on_few_blocks(rank):
         assert result.unique().tolist() == [6 if op == "sum" else 3]
         assert runner.chosen.algorithm == algorithm
         assert runner.chosen.blocks <= 32
+
+
+@pytest.mark.symm(ranks=2, gpus=1, settings={"attributes.MPS_ENABLED": 1}, driver="580")
+def test_a_rule_for_calls_in_place_leaves_the_others_alone(rank):
+    x = symm.empty(512, device="cuda").fill_(1)
+    runner = context.context("0", operands.device_of(x)).runner
+    assert symm.all_reduce(x, "0").unique().tolist() == [2]
+    assert runner.chosen.algorithm == "two_shot"
+    assert torch.ops.symm.multimem_one_shot_all_reduce(x, "sum", "0").unique().tolist() == [4]
+    assert runner.chosen.algorithm == "low_latency"
 
 
 @pytest.mark.symm(ranks=2)
