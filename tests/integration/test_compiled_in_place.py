@@ -23,7 +23,7 @@ def inductor(function, *args, **options):
 
     with torch._inductor.config.patch({"cpp.vec_isa_ok": False}):
         _, (code,) = run_and_get_code(fast := compiled(function, "inductor", **options), *args)
-    lines = code[code.index("def call(") :].partition("return")[0]
+    lines = code[code.index("def call(") :].partition(" return (")[0]
     return fast, re.findall(r"(?m)(?:^ +|torch.ops.)((?:symm|aten|extern|cpp|triton)[\w.]+)\(", lines)
 
 
@@ -90,6 +90,26 @@ def test_inductor_uses_symmetric_memory_where_it_lies(rank, device):
         return share(torch.arange(8.0, device=b.device).view(2, 4) + rank), torch.zeros_like(out)
 
     assert outcome(fast, arguments(samples.share)) == outcome(model, arguments(samples.share))
+
+
+@real_devices
+def test_inductor_calls_fused_matmuls_and_tile_reductions_directly(rank, device):
+    def program(x, w, b):
+        gathered, (product,) = ops.fused_all_gather_matmul(x + 1, [w.t()], 0, "0")
+        _, (again,) = ops.fused_all_gather_matmul(b, [w], 0, "0", return_A=False)
+        out = x.new_empty(2, 4)
+        ops.multi_root_tile_reduce(list(b.chunk(2)), out, [1, 0], "0")
+        return gathered, ops.fused_matmul_reduce_scatter(product + again, w, "sum", 0, "0"), out
+
+    samples = Samples(device)
+    args = samples.plain(4, 4) + rank, samples.plain(4, 4), samples.share(samples.plain(4, 4) - rank)
+    fast, launches = inductor(program, *args)
+    assert [each for each in launches if each.startswith("symm")] == [
+        *["symm.fused_all_gather_matmul.default"] * 2,
+        "symm_multi_root_tile_reduce",
+        "symm.fused_matmul_reduce_scatter.default",
+    ]
+    assert outcome(fast, args) == outcome(program, args)
 
 
 @real_devices

@@ -50,11 +50,6 @@ def _completion(copy: Access) -> str:
 
 
 def proxy_fix(finding: Finding, first: Access, second: Access) -> Fix:
-    if second.proxy == "noncoherent":
-        return Fix(
-            "ld.global.nc may miss a write that is made while its kernel runs, whatever orders the two",
-            f"At {at(second)}, use a plain load: remove __ldg(), or const __restrict__ from the pointer.",
-        )
     proxy = "async" if "async" in (first.proxy, second.proxy) else "alias"
     partial = (
         "One with .global does not cover shared memory, nor one with .shared::cta another block's."

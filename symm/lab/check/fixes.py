@@ -57,7 +57,7 @@ def fix(finding: Finding) -> Fix:
             f"Wait for the signal of {step(first)} on the rank that gets it, or do not send it. "
             "Left there, it would end the next wait on that word too early.",
         )
-    if "proxy" in finding.missing and ".nc" in (second.instruction or ""):
+    if second.proxy == "noncoherent" and "proxy" in finding.missing:
         return Fix(
             "ld.global.nc may take stale data, whatever the kernel has waited for",
             f"At {at(second)}, use an ordinary load: drop __ldg(), or the pointer's __restrict__.",

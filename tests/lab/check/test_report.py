@@ -113,7 +113,7 @@ FIXES = {
         thread(0, 1, "write", launch=6), thread(0, 4, "read", launch=7)
     ),
     "At k.cu:4, use an ordinary load: drop __ldg(), or the pointer's __restrict__.": race(
-        thread(0, 1, "write"), thread(1, 4, "read", instruction="ld.global.nc.u32"), "weak", missing=["proxy"]
+        thread(0, 1, "write"), thread(1, 4, "read", proxy="noncoherent"), "weak", missing=["proxy"]
     ),
     "If only some threads wait at poll.cu:1, put __syncthreads() after it.": race(
         thread(1, 2, "read", 5, "poll.cu"), thread(0, 1, "write", 5)
@@ -127,9 +127,6 @@ FIXES = {
     "Before k.cu:4, wait for it with cp.async.wait_group.": race(
         thread(0, 1, "write", asynchronous=True, instruction="cp.async.ca.shared.global"),
         thread(0, 4, "read"),
-    ),
-    "At k.cu:4, use a plain load": race(
-        thread(0, 1, "write"), thread(1, 4, "read", proxy="noncoherent"), "weak", missing=["proxy"]
     ),
     "Call handle.barrier() on every rank between open.py:1 and open.py:3.": race(
         operator(1, "open.py:3", "read"), operator(0, "open.py:1", "write")

@@ -74,7 +74,10 @@ def _compile(op: Any, args: list[Any], keywords: dict[str, Any]) -> list[Any]:
 
 
 def _collective(call: str, operands: list[Any], sizes: list[Any]) -> list[Any]:
-    op, args, _, resident = calls.unpack(call, operands, sizes)
+    op, args, keywords, resident = calls.unpack(call, operands, sizes)
+    if _is_plain() and op.fake and collective.shared_place(op) is None:  # a fused matmul, of any strides
+        made = nodes.call_for_results(getattr(torch.ops.symm, op.name).default, *args, **keywords)
+        return [each for each in tree_leaves(made) if each is not None] or [None]
     if not _is_plain() or not _is_simple(op, args, operands, resident):
         results: list[Any] = nodes.call_for_results(torch.ops.symm._collective.default, call, operands, sizes)
         return results
@@ -94,9 +97,10 @@ def _is_simple(op: Op, args: list[Any], operands: list[Any], resident: list[Any]
     if len(set(map(id, operands))) < len(operands):
         return False
     operand = None if shared is None else args[shared]
-    if isinstance(operand, list) or (operand is None and op.fake):  # A fused matmul needs no copy anyway.
-        return False
-    if operand is not None and not calls.among(operand, resident) and uses.may_be_partitioned(operand):
+    if isinstance(operand, list):
+        if {*map(id, operand)} != {*map(id, resident)} or not operand:
+            return False
+    elif operand is not None and not calls.among(operand, resident) and uses.may_be_partitioned(operand):
         return False
     if not resident:
         return True
@@ -135,7 +139,7 @@ class _Buffers:
         self._results = {id(each): used.get(place) for place, each in enumerate(ordinary)}
 
     def stays(self, operand: Any) -> bool:
-        return calls.among(operand, self._resident)
+        return all(calls.among(each, self._resident) for each in tree_leaves(operand))
 
     def stage(self, operand: Any, group_name: str, *, keep: bool, required: bool) -> Any:
         producer = uses.sole_producer(self._sources[id(operand)], operand) if keep else None
