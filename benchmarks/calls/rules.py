@@ -23,7 +23,7 @@ def _rules(rows: list[Record]) -> Iterator[tuning.Rule]:
             "ranks": (ranks, ranks),
             "collective": (collective,),
             "input": (kind,),
-            "in_place": collective == "all_reduce",
+            "in_place": collective == "all_reduce" or None,
         }
         for row, larger in itertools.pairwise([*series, None]):
             if larger is None:  # Larger calls keep the built-in rules, since nothing was measured there.

@@ -32,7 +32,7 @@ class Rule:
     ranks: tuple[int, int] = (1, MAX_RANKS)
     collective: tuple[str, ...] = tuple(ALGORITHMS)
     input: tuple[str, ...] = INPUTS
-    in_place: bool = False
+    in_place: bool | None = None
     up_to: int = _MOST_BYTES
     algorithm: str
     blocks: int
@@ -54,7 +54,7 @@ class Table:
             fits = (
                 nbytes <= rule.up_to
                 and INPUTS[not symmetric] in rule.input
-                and (in_place or not rule.in_place)
+                and rule.in_place in (None, in_place)
             )
             if fits and collective in rule.collective and rule.algorithm in ALGORITHMS[collective]:
                 yield rule

@@ -41,12 +41,15 @@ class Exchange:
         """Every rank's `numbers`. All raise unless they are in the same call."""
         return _numbers(self._gather(_packed(self._size, call, *numbers)), self._size)
 
-    def row(self, call: str, sizes: Sequence[int]) -> bytes:
+    def row(self, call: str, sizes: Sequence[int], in_one_tensor: bool = True) -> bytes:
         """`sizes` are the bytes for each rank, then from each."""
-        return _packed(self._size, call, *sizes)
+        return _packed(self._size, call, *sizes, in_one_tensor)
 
     def sizes(self, row: bytes) -> tuple[int, bool]:
-        """The largest in any rank's `row`, and if all are equal. All raise unless the rows fit together."""
+        """The largest in any rank's `row`, and if every rank has equal shares of one tensor.
+
+        All raise unless the rows fit together.
+        """
         return _extremes(self._gather(row), self._size)
 
     def announce(self, call: str, model: Tensor, lengths: Sequence[int]) -> None:
@@ -82,12 +85,14 @@ class Exchange:
 
 
 def _row(ranks: int) -> struct.Struct:
-    return struct.Struct(f"{_CALL_BYTES}s{2 * ranks}q")
+    return struct.Struct(f"{_CALL_BYTES}s{2 * ranks + 1}q")
 
 
 @functools.lru_cache(256)
 def _packed(ranks: int, call: str, *numbers: int) -> bytes:
-    return _row(ranks).pack(abridged(call, _CALL_BYTES).encode(), *numbers, *[0] * (2 * ranks - len(numbers)))
+    return _row(ranks).pack(
+        abridged(call, _CALL_BYTES).encode(), *numbers, *[0] * (2 * ranks + 1 - len(numbers))
+    )
 
 
 @functools.cache
@@ -109,4 +114,4 @@ def _extremes(gathered: bytes, ranks: int) -> tuple[int, bool]:
     for sender, receiver in itertools.product(range(ranks), repeat=2):
         refuse_sizes(sender, receiver, sent[sender][receiver], rows[receiver][ranks + sender])
     longest = max(map(max, sent))
-    return longest, longest == min(map(min, sent))
+    return longest, longest == min(map(min, sent)) and all(row[-1] for row in rows)

@@ -17,7 +17,7 @@ from symm.integration.process_group.exchange import STAGED, Exchange, capturing
 from symm.memory.pool import registry as pools
 from symm.memory.tensors import any_lease, view_lease
 from symm.ops.engine import operands
-from symm.ops.engine.context import Planned, context
+from symm.ops.engine.context import Context, Planned, context
 from symm.ops.engine.planning import describe, prepare, prepare_parts
 
 Flats = Sequence[Tensor]
@@ -55,15 +55,28 @@ def run(
     call = f"{kind}{f' ({op})' * pattern.reduces} of {str(dtype).removeprefix('torch.')}"
     if rooted := pattern.from_root or pattern.to_root:
         call += f" {'from' if pattern.from_root else 'to'} rank {root}"
-    detailed = call
     if not (compares := kind == "all_to_all"):  # In any other, each rank knows all the lengths.
         parts = (sources or targets)[:1] if rooted else max(sources, targets, key=len)
-        detailed += f" with lengths {[size // dtype.itemsize for _, size in parts]}"
-    job = Parts(kind, detailed, dtype, tuple(sources), tuple(targets), op, root, public, compares=compares)
-    if tensors[0].is_cuda:
-        compared = f"{detailed if pattern.reduces else call}{' in one tensor' * bool(leaving)} on a GPU"
-        return _on_gpu(exchange, compared, job, spans, tensors, single=bool(leaving))
-    with context(exchange.group, pools.get("cpu").device) as ctx:
+        call += f" with lengths {[size // dtype.itemsize for _, size in parts]}"
+    longest = max(size for _, size in (*sources, *targets))
+    job = Parts(
+        kind,
+        call,
+        dtype,
+        tuple(sources),
+        tuple(targets),
+        op,
+        root,
+        public,
+        compares=compares,
+        longest=longest,
+    )
+    for each in tensors:
+        operands.used(each)
+    device = operands.device_of(tensors[0]) if tensors[0].is_cuda else pools.get("cpu").device
+    if compares and isinstance(device, Gpu):
+        return _all_to_all_on_gpu(exchange, device, job, spans, tensors, single=bool(leaving))
+    with context(exchange.group, device) as ctx:
         try:
             ctx.perform(prepare_parts(ctx, job, spans), *tensors).offer()
         except BadValueError:  # Every rank has found that the sizes do not match.
@@ -71,50 +84,42 @@ def run(
             raise
 
 
-def _on_gpu(
-    exchange: Exchange, call: str, job: Parts, spans: list[Span], tensors: Flats, *, single: bool
+def _all_to_all_on_gpu(
+    exchange: Exchange, gpu: Gpu, job: Parts, spans: list[Span], tensors: Flats, *, single: bool
 ) -> None:
-    """A GPU could only break the group over sizes that do not match, so the CPU compares them each time."""
-    rank, size = exchange.group.rank(), exchange.group.size()
-    pairs = [job.between(rank, peer) for peer in range(size)]
-    row = exchange.row(call, sizes := [pair[side][1] for side in (0, 1) for pair in pairs])
-    compare: Exchange = weakref.proxy(exchange)  # The group keeps the replay, and ends with the exchange.
+    """The plan depends on the longest part of any rank's, so the CPU compares the sizes at each call."""
+    sizes = [size for _, size in (*job.inputs, *job.outputs)]
+    row = exchange.row(f"{job.call} on a GPU", sizes, single)
+    # The context keeps the functions below, so they must keep neither it nor its group.
+    peers: Exchange = weakref.proxy(exchange)
 
     def agree(captured: bool) -> tuple[int, bool]:
-        """The longest part of any rank's, and whether this is an all-to-all of equal shares of one tensor."""
         if not captured:
-            longest, even = compare.sizes(row)
-            return longest, even and single
+            return peers.sizes(row)
         # This rank can only guess that the others' parts are equal too. The GPU checks the guess.
-        if job.compares and len({*sizes}) > 1:
+        if len({*sizes}) > 1:
             raise SymmError(
                 "an all-to-all with uneven parts cannot be captured in a CUDA graph, since the ranks compare "
                 "their sizes on the CPU. Give all the parts one size."
             )
-        return max(sizes), single
+        return job.longest, single
+
+    def plan(ctx: Context, longest: int, in_shares: bool) -> Planned:
+        if in_shares and whole:
+            return prepare(ctx, whole)
+        call = f"{job.call} in parts of up to {longest} bytes"
+        return prepare_parts(ctx, job._replace(call=call, longest=longest), spans)
+
+    def again(stream: int, captured: bool, *addresses: int) -> None:
+        if (now := agree(captured)) == agreed:
+            return first.plan.run(stream, captured, *addresses)
+        with context(peers.group, gpu) as ctx:  # Two other ranks have changed what passes between them.
+            ctx.run(plan(ctx, *now), *addresses)
 
     agreed = agree(capturing(tensors[0]))
-    for each in tensors:
-        operands.used(each)
-    gpu = operands.device_of(tensors[0])
-    assert isinstance(gpu, Gpu)
     with context(exchange.group, gpu) as ctx:
         whole = describe(ctx, "all_to_all", tensors[1], tensors[0], staged=STAGED) if single else None
-
-        def plan(longest: int, in_shares: bool) -> Planned:
-            if in_shares and whole:
-                return prepare(ctx, whole)
-            return prepare_parts(
-                ctx, job._replace(call=f"{job.call}, up to {longest} bytes", longest=longest), spans
-            )
-
-        def again(stream: int, captured: bool, *addresses: int) -> None:
-            if (now := agree(captured)) == agreed:
-                return first.plan.run(stream, captured, *addresses)
-            with ctx:  # Two other ranks have changed what passes between them.
-                ctx.run(plan(*now), *addresses)
-
-        done = ctx.perform(first := plan(*agreed), *tensors)
+        done = ctx.perform(first := plan(ctx, *agreed), *tensors)
         repeat = plans.bind(ctx.group, (), spans, gpu.native, through=again)
         done._replace(planned=first._replace(plan=repeat)).offer()
 

@@ -42,32 +42,60 @@ def values(tensors):
     return [each.unique().item() for each in tensors]
 
 
-def test_a_warm_call_only_compares_sizes_and_a_graph_replays_it(rank, group):
+def test_a_warm_call_repeats_its_plan_and_a_graph_replays_it(rank, group):
     for name in with_lists(rank, group):
         with_lists(rank, group)[name][0]()
         call, outputs, wanted = with_lists(rank, group)[name]
         frames = frames_of(call)
         assert values(outputs) == wanted, name
-        assert "Exchange.sizes" in frames, name
+        assert ("Exchange.sizes" in frames) == (name == "all_to_all"), name
         assert not {"Call._run", "run"} & {*frames}, name
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
             call(), call()
         for each in outputs:
             each.zero_()
-        graph.replay()
+        if rank == 0 or name == "all_to_all":
+            graph.replay()
+        else:
+            call(), call()
         assert values(outputs) == wanted, name
 
 
-def test_sizes_that_do_not_match_raise_on_a_warm_call_as_on_the_first(rank, group):
-    for name in with_lists(rank, group):
-        for _ in range(2):
-            call, outputs, _ = with_lists(rank, group, 4 + (rank == 2))[name]
-            with pytest.raises(RuntimeError, match=r"(?i)nothing was written"):
-                call()
-            assert name == "reduce" or not any(values(outputs))
-            call, outputs, wanted = with_lists(rank, group)[name]
+def test_sizes_that_do_not_match_raise_on_a_warm_all_to_all_as_on_the_first(rank, group):
+    for _ in range(2):
+        call, outputs, _ = with_lists(rank, group, 4 + (rank == 2))["all_to_all"]
+        with pytest.raises(ValueError, match="Nothing was written"):
             call()
-            assert values(outputs) == wanted, name
+        assert values(outputs) == [0] * 3
+        call, outputs, wanted = with_lists(rank, group)["all_to_all"]
+        call()
+        assert values(outputs) == wanted
+
+
+def test_sizes_that_do_not_match_in_another_call_break_the_group(rank, group):
+    for name in ("all_gather", "gather", "scatter", "reduce_scatter", "reduce"):
+        own = dist.new_group(backend="symm")
+        with_lists(rank, own)[name][0]()
+        call, outputs, _ = with_lists(rank, own, 4 + (rank == 2))[name]
+        torch.cuda.synchronize()
+        torch.cuda._sleep(200_000_000)  # so that the call has returned before it fails
+        call()
+        with pytest.raises(symm.BrokenGroupError, match="different collectives"):
+            torch.cuda.synchronize()
+        if name != "reduce" or rank == 1:
+            assert all(each.cpu().isnan().all() for each in outputs), name
+        dist.barrier()
+        dist.destroy_process_group(own)
+
+
+def test_one_rank_may_pass_lists_where_the_others_pass_one_tensor(rank, group):
+    output, input = full(0, 12), torch.arange(3.0, device="cuda").repeat_interleave(4) + 10 * rank
+    for _ in range(2):
+        if rank == 0:
+            dist.all_to_all(list(output.zero_().chunk(3)), list(input.chunk(3)), group)
+        else:
+            dist.all_to_all_single(output.zero_(), input, group=group)
+        assert values(output.chunk(3)) == [rank, 10 + rank, 20 + rank]
 
 
 def test_two_ranks_may_change_their_splits_while_the_third_repeats_its_call(rank, group):
@@ -92,9 +120,8 @@ def test_uneven_splits_cannot_be_captured_even_when_warm(rank, group):
     assert values([total]) == [3]
 
 
-@pytest.mark.parametrize("name", ["all_gather", "scatter", "reduce_scatter", "all_to_all"])
-def test_a_call_that_fails_on_the_gpu_leaves_nan_in_every_output(rank, group, name):
-    call, outputs, _ = with_lists(rank, group)[name]
+def test_an_all_to_all_that_fails_on_the_gpu_leaves_nan_in_every_output(rank, group):
+    call, outputs, _ = with_lists(rank, group)["all_to_all"]
     call()
     torch.cuda.synchronize()
     group.set_timeout(timedelta(seconds=0.5))
@@ -109,14 +136,15 @@ def test_a_call_that_fails_on_the_gpu_leaves_nan_in_every_output(rank, group, na
     dist.barrier()
 
 
-def test_a_warm_call_does_not_keep_its_group(rank):
+def test_a_destroyed_group_frees_its_workspace_with_no_garbage_collection(rank):
+    gc.disable()
     group = dist.new_group(backend="symm")
-    with_lists(rank, group)["all_to_all"][0]()
-    private = weakref.ref(group._session.private)
+    for call, _, _ in with_lists(rank, group).values():
+        call()
+    contexts = list(map(weakref.ref, group._session.group.residents.values()))
     dist.barrier(group)
     dist.destroy_process_group(group)
-    gc.collect()
-    assert private() is None
+    assert [each() for each in contexts] == [None, None]
 
 
 def test_a_message_passes_a_collective_that_is_waiting_on_the_gpu(rank, group):
