@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 
 from symm._native import SYNC_WORDS_SIZE, Plan
+from symm.devices import plans
 from symm.devices.features import Features
 from symm.devices.parts import Parts
 from symm.devices.plans import Collective, Span, Step, Workspace
@@ -220,6 +221,10 @@ class Device(ABC):
     @abstractmethod
     def bind(self, group: AnyGroup, steps: Sequence[Step], spans: Sequence[Span] = ()) -> Plan:
         """`spans` has all that the steps touch outside symmetric memory, and so each stand-in."""
+
+    def bind_function(self, group: AnyGroup, run: Callable[..., None], spans: Sequence[Span]) -> Plan:
+        """A plan whose `run` is that function, for work that needs Python at each call."""
+        return plans.bind(group, (), spans, through=run)
 
     @abstractmethod
     def open_copier(self, group: AnyGroup) -> Copier: ...

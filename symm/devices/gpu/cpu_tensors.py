@@ -116,7 +116,7 @@ class GpuWithCpuTensors(Gpu):
                 with nullcontext() if copies else self.finishing(group, touched):
                     part.run(stream, capturing, *supplied)
 
-        return plans.bind(group, (), spans, self.native, through=finish)
+        return self.bind_function(group, finish, spans)
 
     def open_copier(self, group: AnyGroup) -> Copier:
         return HostCopier()  # as torch's own copies between these tensors are

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from symm._native import SLOTS
-from symm.devices import plans
-from symm.devices.gpu.context import Gpu
+from symm.devices.base import Device
 from symm.devices.parts import PATTERNS, Parts
 from symm.devices.plans import Span, stand_in
 from symm.errors import BadValueError, SymmError
@@ -74,7 +73,7 @@ def run(
     for each in tensors:
         operands.used(each)
     device = operands.device_of(tensors[0]) if tensors[0].is_cuda else pools.get("cpu").device
-    if compares and isinstance(device, Gpu):
+    if compares and tensors[0].is_cuda:
         return _all_to_all_on_gpu(exchange, device, job, spans, tensors, single=bool(leaving))
     with context(exchange.group, device) as ctx:
         try:
@@ -85,7 +84,7 @@ def run(
 
 
 def _all_to_all_on_gpu(
-    exchange: Exchange, gpu: Gpu, job: Parts, spans: list[Span], tensors: Flats, *, single: bool
+    exchange: Exchange, gpu: Device, job: Parts, spans: list[Span], tensors: Flats, *, single: bool
 ) -> None:
     """The plan depends on the longest part of any rank's, so the CPU compares the sizes at each call."""
     sizes = [size for _, size in (*job.inputs, *job.outputs)]
@@ -120,8 +119,7 @@ def _all_to_all_on_gpu(
     with context(exchange.group, gpu) as ctx:
         whole = describe(ctx, "all_to_all", tensors[1], tensors[0], staged=STAGED) if single else None
         done = ctx.perform(first := plan(ctx, *agreed), *tensors)
-        repeat = plans.bind(ctx.group, (), spans, gpu.native, through=again)
-        done._replace(planned=first._replace(plan=repeat)).offer()
+        done._replace(planned=first._replace(plan=gpu.bind_function(ctx.group, again, spans))).offer()
 
 
 def _cut(spans: list[Span], lengths: Lengths, dtype: torch.dtype) -> list[Span]:
