@@ -69,8 +69,11 @@ def load() -> list[Rule]:
     """The user's file is read anew each time."""
     if not (path := settings().tuning):
         return list(_built_in())
+    import webencodings  # A GPU runner that has only torch lacks it.
+
     try:
-        return [*loads(Path(path).read_text(encoding="utf-8")), *_built_in()]
+        text, _ = webencodings.decode(Path(path).read_bytes(), "utf-8", errors="strict")
+        return [*loads(text), *_built_in()]
     except (OSError, ValueError) as error:
         raise BadValueError(f"SYMM_TUNING names {path}, which cannot be used: {error}") from None
 

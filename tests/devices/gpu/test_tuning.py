@@ -50,6 +50,14 @@ def test_a_bad_table_is_refused_with_its_place(text, error):
         tuning.loads(text)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_is_read_as_windows_saves_it(encoding, tmp_path, monkeypatch):
+    (path := tmp_path / "rules.toml").write_text(RULE + "in_place = false", encoding, newline="\r\n")
+    settings = symm.settings.Settings(**vars(symm.settings.settings()) | {"tuning": str(path)})
+    monkeypatch.setattr(tuning, "settings", lambda: settings)
+    assert tuning.load()[0] == Rule(algorithm="direct", blocks=8, in_place=False)
+
+
 @pytest.mark.parametrize("topology", tuning.TOPOLOGIES)
 def test_every_algorithm_has_a_rule_at_any_size(topology):
     for world in (1, 2, 3, 8, 64):
