@@ -116,7 +116,21 @@ def pack_host_collective(
     peers: list[tuple[tuple[int, int], tuple[int, int], int]],
     /,
 ) -> bytes: ...
-def pack_task(*fields: int | tuple[int, ...]) -> bytes: ...
+def pack_task(
+    bucket: int,
+    status: int,
+    timeout_ms: int,
+    rank: int,
+    sync_words: tuple[int, ...],
+    signature: int,
+    flags: int,
+    dtype: int,
+    op: int,
+    sources: tuple[int, ...],
+    targets: tuple[int, ...],
+    sizes: tuple[int, ...],
+    *sizes_and_addresses: int,
+) -> bytes: ...
 def pack_messages(*fields: int | tuple[int, ...]) -> bytes: ...
 def pack_signal(
     status: int,

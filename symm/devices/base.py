@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 
+from symm import _native
 from symm._native import SYNC_WORDS_SIZE, Plan
 from symm.devices import plans
 from symm.devices.features import Features
@@ -140,6 +141,7 @@ class Device(ABC):
     torch_device: torch.device  # of the tensors that we hand out
     dlpack_device: tuple[int, int]
     features: Features
+    native: _native.Gpu | None = None
     sync_bytes = SYNC_WORDS_SIZE  # of zeroed symmetric memory, for each group's runner
 
     @abstractmethod
@@ -224,7 +226,7 @@ class Device(ABC):
 
     def bind_function(self, group: AnyGroup, run: Callable[..., None], spans: Sequence[Span]) -> Plan:
         """A plan whose `run` is that function, for work that needs Python at each call."""
-        return plans.bind(group, (), spans, through=run)
+        return plans.bind(group, (), spans, self.native, through=run)
 
     @abstractmethod
     def open_copier(self, group: AnyGroup) -> Copier: ...

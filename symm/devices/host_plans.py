@@ -60,7 +60,7 @@ class Planner:
 
     def plan(self, job: Parts, timeout_ms: int) -> Step:
         world, limits, pattern = self.world, self.limits, PATTERNS[job.kind]
-        share = max(size for _, size in (*job.inputs, *job.outputs))
+        share = job.longest
         route = self._route(job, pattern, share)
         chunk = limits.chunk // (max(world - 1, 1) if pattern.scatters else 1)
         if job.kind == "broadcast":

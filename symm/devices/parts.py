@@ -43,7 +43,12 @@ class Parts(NamedTuple):
     in_place: bool = False
     mapped: tuple[int, ...] = ()  # where each rank's input starts, if it is symmetric
     compares: bool = False  # whether the ranks must compare their sizes, since `call` does not tell them all
-    longest: int = 0  # the most bytes in any rank's part; with `compares`, only a GPU must be told
+    peers_longest: int = 0  # With `compares`, a GPU must be told the longest part of any other rank's.
+
+    @property
+    def longest(self) -> int:
+        """The most bytes in a part."""
+        return max(self.peers_longest, *(size for _, size in (*self.inputs, *self.outputs)))
 
     def between(self, rank: int, peer: int) -> tuple[Span, Span]:
         """What `rank`, whose parts these are, sends to `peer` and receives from it."""

@@ -77,7 +77,10 @@ class Task:
         return pack_address(self.out) + _native.pack_task(
             *(self.bucket(len(sync_words)), status, timeout_ms, rank, tuple(sync_words)),
             *(zlib.crc32(self.call.encode()), flags, self.code, REDUCTIONS[self.op]),
-            *(tuple(self.sources), tuple(self.targets), tuple(self.sizes), self.rows, self.columns),
+            tuple(self.sources),
+            tuple(self.targets),
+            tuple(self.sizes),
+            *(self.rows, self.columns),
             *(self.source_pitch, self.target_pitch, self.multicast_source, self.multicast_target),
             *self.result,
         )

@@ -119,4 +119,5 @@ def test_tuned_rules_change_between_the_sizes_whose_winners_differ(monkeypatch):
         next(table.matching("all_reduce", n, in_place=True), None) for n in (16, 32768, 32769, 262144, 262145)
     ]
     assert [rule and rule.algorithm for rule in chosen] == [*winners.values(), None]
-    assert list(table.matching("all_reduce", 16, symmetric=False)) == []
+    assert list(table.matching("all_reduce", 16, symmetric=False, in_place=True)) == []
+    assert list(table.matching("all_reduce", 16, in_place=False)) == []

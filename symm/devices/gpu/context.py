@@ -3,7 +3,7 @@
 import ctypes
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from ctypes import byref, c_int, c_uint64, c_void_p
 from functools import partial
@@ -12,8 +12,7 @@ from typing import Any
 from symm import _native, deadlines, kernels
 from symm.devices.base import Capture, Device, Fence
 from symm.devices.features import BARRIER_KERNEL, STREAM_OPS, Features
-from symm.devices.plans import Span, bind, failure
-from symm.devices.ranks import AnyGroup
+from symm.devices.plans import failure
 from symm.devices.undo import Undo
 from symm.driver import Driver, abi, nvrtc
 from symm.errors import DriverError
@@ -73,7 +72,7 @@ class Gpu(Device):
                 driver.cuCtxGetStreamPriorityRange(byref(c_int()), byref(highest := c_int()))
                 self._private = c_void_p()
                 driver.cuStreamCreateWithPriority(byref(self._private), abi.CU_STREAM_NON_BLOCKING, highest)
-        self.native = _native.Gpu(self.context, driver.address)
+        self.native: _native.Gpu = _native.Gpu(self.context, driver.address)
         self.spare_events: list[int] = []  # of graphs that have ended; see order.py
         self.captures: dict[int, Capture] = {}
         self._writes: dict[object, tuple[list[tuple[int, int]], object]] = {}  # spans, and what to keep
@@ -256,9 +255,6 @@ class Gpu(Device):
         else:
             kernel, parameter = self.kernel("signals.cu", "store_word"), _native.pack_store(address, value)
             self.launch(kernel, 1, 1, stream, parameter)
-
-    def bind_function(self, group: AnyGroup, run: Callable[..., None], spans: Sequence[Span]) -> _native.Plan:
-        return bind(group, (), spans, self.native, through=run)
 
     def follow(self, earlier: int, later: int) -> None:
         """Hold one stream until another has done what it has now."""

@@ -22,12 +22,12 @@ def plan(launcher: Launcher, job: Parts, workspace: Workspace) -> Iterator[Step]
     kind = job.kind if job.kind in tuning.ALGORITHMS else "other"
     rules = launcher.table.matching(kind, world * job.longest, symmetric=False)
     rule = next(each for each in rules if each.algorithm == "direct")
+    pairs = [job.between(rank, peer) for peer in range(world)]
 
     def piece(span: Span, start: int) -> Span:
         return span[0] + start, min(max(span[1] - start, 0), width)
 
     for start in range(0, max(job.longest, 1), max(width, 1)):
-        pairs = [job.between(rank, peer) for peer in range(world)]
         leaving, arriving = ([piece(pair[side], start) for pair in pairs] for side in (0, 1))
         sources = space.each(row * width)
         # This rank's own part stays where it is, unless that would cost a reduction its vectors.

@@ -57,21 +57,10 @@ def run(
     if not (compares := kind == "all_to_all"):  # In any other, each rank knows all the lengths.
         parts = (sources or targets)[:1] if rooted else max(sources, targets, key=len)
         call += f" with lengths {[size // dtype.itemsize for _, size in parts]}"
-    longest = max(size for _, size in (*sources, *targets))
-    job = Parts(
-        kind,
-        call,
-        dtype,
-        tuple(sources),
-        tuple(targets),
-        op,
-        root,
-        public,
-        compares=compares,
-        longest=longest,
-    )
-    for each in tensors:
-        operands.used(each)
+    job = Parts(kind, call, dtype, tuple(sources), tuple(targets), op, root, public, compares=compares)
+    if public:
+        for each in tensors:
+            operands.used(each)
     device = operands.device_of(tensors[0]) if tensors[0].is_cuda else pools.get("cpu").device
     if compares and tensors[0].is_cuda:
         return _all_to_all_on_gpu(exchange, device, job, spans, tensors, single=bool(leaving))
@@ -107,7 +96,7 @@ def _all_to_all_on_gpu(
         if in_shares and whole:
             return prepare(ctx, whole)
         call = f"{job.call} in parts of up to {longest} bytes"
-        return prepare_parts(ctx, job._replace(call=call, longest=longest), spans)
+        return prepare_parts(ctx, job._replace(call=call, peers_longest=longest), spans)
 
     def again(stream: int, captured: bool, *addresses: int) -> None:
         if (now := agree(captured)) == agreed:

@@ -22,6 +22,11 @@ WORLDS = [
         ("cuda", {"ranks": 3}, {}, 100), id="gpus", marks=[pytest.mark.cuda_torch, pytest.mark.nightly]
     ),
     pytest.param(
+        ("cuda", {"ranks": 3}, TWO_HOSTS, 30),
+        id="gpus-on-two-hosts",
+        marks=[pytest.mark.cuda_torch, pytest.mark.nightly],
+    ),
+    pytest.param(
         ("cpu", HOST | {"ranks": 5}, {}, 1000), id="host-5", marks=[pytest.mark.host, pytest.mark.nightly]
     ),
 ]

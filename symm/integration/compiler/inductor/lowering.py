@@ -75,10 +75,11 @@ def _compile(op: Any, args: list[Any], keywords: dict[str, Any]) -> list[Any]:
 
 def _collective(call: str, operands: list[Any], sizes: list[Any]) -> list[Any]:
     op, args, keywords, resident = calls.unpack(call, operands, sizes)
-    if _is_plain() and op.fake and collective.shared_place(op) is None:  # a fused matmul, of any strides
+    plain = _is_plain()
+    if plain and op.fake and collective.shared_place(op) is None:  # a fused matmul, of any strides
         made = nodes.call_for_results(getattr(torch.ops.symm, op.name).default, *args, **keywords)
         return [each for each in tree_leaves(made) if each is not None] or [None]
-    if not _is_plain() or not _is_simple(op, args, operands, resident):
+    if not plain or not _is_simple(op, args, operands, resident):
         results: list[Any] = nodes.call_for_results(torch.ops.symm._collective.default, call, operands, sizes)
         return results
     targets = _written(op, args)
